@@ -16,7 +16,7 @@ from google.cloud.storage.exceptions import DataCorruption
 from shardmill.storage import store
 from shardmill.storage.protocol import DRAFT_PREFIX, Stat
 from shardmill.storage.retry import PassingError
-from shardmill.storage.store import Key, Page
+from shardmill.storage.store import Condition, Key, Page
 
 # The client's own retries would hide that a conditional write was repeated.
 _ONCE: dict[str, Any] = {"retry": None, "timeout": (store.CONNECT_SECONDS, store.SILENCE_SECONDS)}
@@ -71,31 +71,28 @@ class GcsStore:
                 delimiter=None if deep else "/",
                 page_size=limit,
                 page_token=token,
-                fields="items(name),nextPageToken",
+                fields="items(name),prefixes,nextPageToken",
                 **_ONCE,
             )
             names = [blob.name for blob in next(listing.pages)]
-        return Page(names, listing.next_page_token)
+        return Page(names, sorted(listing.prefixes), listing.next_page_token)
 
-    def put(self, key: Key, data: bytes) -> None:
+    def put(self, key: Key, data: bytes, condition: Condition | None) -> None:
         with self._blob(key) as blob:
-            blob.upload_from_string(data, _BINARY, **_ONCE)
-
-    def put_if(self, key: Key, data: bytes, version: str | None) -> None:
-        with self._blob(key) as blob:
-            blob.upload_from_string(data, _BINARY, if_generation_match=int(version or 0), **_ONCE)
+            blob.upload_from_string(data, _BINARY, **_only_if(condition), **_ONCE)
 
     def delete(self, key: Key, version: str | None = None) -> None:
         with self._blob(key) as blob:
             blob.delete(if_generation_match=int(version) if version else None, **_ONCE)
 
-    def start_upload(self, key: Key) -> "_ComposedUpload":
-        return _ComposedUpload(self, key)
+    def start_upload(self, key: Key, condition: Condition | None) -> "_ComposedUpload":
+        return _ComposedUpload(self, key, condition)
 
-    def compose(self, key: Key, sources: list[Key]) -> None:
+    def compose(self, key: Key, sources: list[Key], condition: Condition | None) -> None:
         with self._blob(key) as blob:
             blob.content_type = _BINARY
-            blob.compose([blob.bucket.blob(source.name) for source in sources], **_ONCE)
+            parts = [blob.bucket.blob(source.name) for source in sources]
+            blob.compose(parts, **_only_if(condition), **_ONCE)
 
     @contextlib.contextmanager
     def _blob(self, key: Key) -> Iterator[Blob]:
@@ -106,9 +103,10 @@ class GcsStore:
 class _ComposedUpload:
     """Each part is an object: one that was there already, or a draft beside the target."""
 
-    def __init__(self, gcs: GcsStore, key: Key) -> None:
+    def __init__(self, gcs: GcsStore, key: Key, condition: Condition | None) -> None:
         self._gcs = gcs
         self._key = key
+        self._condition = condition
         folder, slash, _ = key.name.rpartition("/")
         self._draft_prefix = f"{folder}{slash}{DRAFT_PREFIX}{uuid.uuid4().hex}"
         self._parts: dict[int, Key] = {}
@@ -116,7 +114,7 @@ class _ComposedUpload:
 
     def send(self, index: int, data: bytes) -> None:
         self._parts[index] = self._draft(f"part-{index}")
-        self._gcs.put(self._parts[index], data)
+        self._gcs.put(self._parts[index], data, None)
 
     def copy(self, index: int, source: Key, offset: int, size: int) -> None:
         self._parts[index] = source
@@ -126,11 +124,11 @@ class _ComposedUpload:
         while len(indexes := sorted(self._parts)) > _MOST_COMPOSED:
             *earlier, last = batch = indexes[:_MOST_COMPOSED]
             joined = self._draft(f"up-to-{last}")
-            self._gcs.compose(joined, [self._parts[index] for index in batch])
+            self._gcs.compose(joined, [self._parts[index] for index in batch], None)
             self._parts[last] = joined
             for index in earlier:
                 del self._parts[index]
-        self._gcs.compose(self._key, [self._parts[index] for index in indexes])
+        self._gcs.compose(self._key, [self._parts[index] for index in indexes], self._condition)
 
     def clean_up(self) -> None:
         for draft in list(self._drafts):
@@ -142,6 +140,10 @@ class _ComposedUpload:
         draft = self._key._replace(name=f"{self._draft_prefix}-{suffix}")
         self._drafts.add(draft)
         return draft
+
+
+def _only_if(condition: Condition | None) -> dict[str, int]:
+    return {} if condition is None else {"if_generation_match": int(condition.version or 0)}
 
 
 def _describe(blob: Blob, size: int) -> Stat:

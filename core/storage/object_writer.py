@@ -1,13 +1,14 @@
 """Writes an object of any size, holding one part of it in memory."""
 
 import contextlib
+import functools
 import io
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from shardmill.storage.protocol import Span
 from shardmill.storage.retry import retried
-from shardmill.storage.store import Key, Store, Upload
+from shardmill.storage.store import Condition, Key, Store, Upload
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -22,11 +23,13 @@ _PARTS_PER_DOUBLING = 1000
 class ObjectWriter(io.BufferedIOBase):
     """The object appears when this is closed, and never if it failed or was just dropped."""
 
-    def __init__(self, store: Store, key: Key, put: Callable[[bytes], None]) -> None:
+    def __init__(
+        self, store: Store, key: Key, put: Callable[[bytes], None], condition: Condition | None
+    ) -> None:
         self.name = str(key)
         self._store = store
-        self._key = key
         self._put = put
+        self._start_upload = functools.partial(store.start_upload, key, condition)
         self._pending = bytearray()
         self._upload: Upload | None = None
         self._parts = 0
@@ -99,7 +102,7 @@ class ObjectWriter(io.BufferedIOBase):
 
     def _add_part(self, add: Callable[[Upload], None], size: int) -> None:
         try:
-            upload = self._upload or retried(lambda: self._store.start_upload(self._key))
+            upload = self._upload or retried(self._start_upload)
             self._upload = upload
             retried(lambda: add(upload))
         except BaseException:

@@ -18,10 +18,12 @@ from shardmill.storage.retry import retried
 from shardmill.storage.store import (
     CONNECTIONS,
     ChangedError,
+    Condition,
     Key,
     Page,
     PastTheEndError,
     Store,
+    UnsupportedError,
     missing_bucket,
 )
 
@@ -59,6 +61,12 @@ class ObjectStorage:
 
     def children(self, folder: str) -> list[str]:
         return list(self._files(folder, deep=False))
+
+    def subfolders(self, folder: str) -> list[str]:
+        prefix = _prefix(folder)
+        found = {name for page in self._pages(prefix, deep=False) for name in page.folders}
+        # Two slashes in a row make a folder with no name, which no path can lead to.
+        return sorted({name.removeprefix(prefix.name).removesuffix("/") for name in found} - {""})
 
     def walk(self, folder: str) -> Iterator[str]:
         return self._files(folder, deep=True)
@@ -98,7 +106,7 @@ class ObjectStorage:
         def attempt(key: Key) -> None:
             nonlocal attempts
             attempts += 1
-            self._store.put_if(key, data, version)
+            self._store.put(key, data, Condition(version))
 
         try:
             self._request(path, attempt)
@@ -108,21 +116,21 @@ class ObjectStorage:
         return True
 
     def concatenate(self, path: str, parts: Sequence[bytes | Span]) -> None:
-        def prepare(part: bytes | Span) -> bytes | Span:
-            return self._read_span(part) if isinstance(part, Span) and part not in copied else part
-
-        spans = [part for part in parts if isinstance(part, Span)]
-        verdicts = map_ahead(functools.partial(self._can_copy, path), spans, self.concurrency)
-        copied = {span for span, can_copy in zip(spans, verdicts, strict=True) if can_copy}
-        with self._writer(path) as writer:
-            for part in map_ahead(prepare, _sliced(parts, copied), _PARTS_READ_AHEAD):
-                if isinstance(part, Span):
-                    writer.copy(part, self._read_span)
-                else:
-                    writer.write(part)
+        self._concatenate(path, parts, None)
 
     def link(self, source: str, path: str) -> None:
-        self.concatenate(path, [Span(source, 0, self._head(source).size)])
+        self._concatenate(path, [self._whole(source)], None)
+
+    def link_if(self, source: str, path: str, version: str | None) -> bool:
+        """Links, but only if `path` is still at `version` (None: still absent).
+
+        False can also mean that this link landed and its answer was lost, so look again.
+        """
+        try:
+            self._concatenate(path, [self._whole(source)], Condition(version))
+        except ChangedError:
+            return False
+        return True
 
     def delete(self, path: str) -> None:
         self.delete_version(path, None)
@@ -130,7 +138,13 @@ class ObjectStorage:
     def delete_version(self, path: str, version: str | None) -> None:
         """Deletes a file, unless a version is given and the file has moved on from it."""
         with contextlib.suppress(FileNotFoundError, ChangedError):
-            self._request(path, lambda key: self._store.delete(key, version))
+            try:
+                self._request(path, lambda key: self._store.delete(key, version))
+            except UnsupportedError:
+                if version is None:
+                    raise
+                if self._head(path).version == version:
+                    self.delete(path)
 
     def delete_folder(self, folder: str) -> None:
         prefix = _prefix(folder)
@@ -209,11 +223,30 @@ class ObjectStorage:
             files = (name for name in page.names if not name.endswith("/"))
             yield from (name.removeprefix(prefix.name) for name in files)
 
-    def _writer(self, path: str) -> ObjectWriter:
+    def _writer(self, path: str, condition: Condition | None = None) -> ObjectWriter:
         def put(data: bytes) -> None:
-            self._request(path, lambda key: self._store.put(key, data))
+            self._request(path, lambda key: self._store.put(key, data, condition))
 
-        return ObjectWriter(self._store, Key.parse(path), put)
+        return ObjectWriter(self._store, Key.parse(path), put, condition)
+
+    def _concatenate(
+        self, path: str, parts: Sequence[bytes | Span], condition: Condition | None
+    ) -> None:
+        def prepare(part: bytes | Span) -> bytes | Span:
+            return self._read_span(part) if isinstance(part, Span) and part not in copied else part
+
+        spans = [part for part in parts if isinstance(part, Span)]
+        verdicts = map_ahead(functools.partial(self._can_copy, path), spans, self.concurrency)
+        copied = {span for span, can_copy in zip(spans, verdicts, strict=True) if can_copy}
+        with self._writer(path, condition) as writer:
+            for part in map_ahead(prepare, _sliced(parts, copied), _PARTS_READ_AHEAD):
+                if isinstance(part, Span):
+                    writer.copy(part, self._read_span)
+                else:
+                    writer.write(part)
+
+    def _whole(self, path: str) -> Span:
+        return Span(path, 0, self._head(path).size)
 
     def _can_copy(self, target: str, span: Span) -> bool:
         """Whether the server can put a span into `target` without its bytes coming here."""

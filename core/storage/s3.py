@@ -17,7 +17,7 @@ from urllib3.exceptions import HTTPError
 from shardmill.storage import store
 from shardmill.storage.protocol import Stat
 from shardmill.storage.retry import PassingError
-from shardmill.storage.store import Key, Page
+from shardmill.storage.store import ChangedError, Condition, Key, Page
 
 # These come with a status that otherwise means a lasting fault, or even success.
 _PASSING_CODES = {
@@ -78,29 +78,26 @@ class S3Store:
                 Bucket=prefix.bucket, Prefix=prefix.name, MaxKeys=limit, **options
             )
         names = [entry["Key"] for entry in response.get("Contents", ())]
-        return Page(names, response.get("NextContinuationToken"))
+        folders = [entry["Prefix"] for entry in response.get("CommonPrefixes", ())]
+        return Page(names, folders, response.get("NextContinuationToken"))
 
-    def put(self, key: Key, data: bytes) -> None:
-        with _translated(key):
-            self._client.put_object(**_address(key), Body=data)
-
-    def put_if(self, key: Key, data: bytes, version: str | None) -> None:
-        condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
-        with _translated(key):
-            self._client.put_object(**_address(key), Body=data, **condition)
+    def put(self, key: Key, data: bytes, condition: Condition | None) -> None:
+        with _writing(key, condition) as headers:
+            self._client.put_object(**_address(key), Body=data, **headers)
 
     def delete(self, key: Key, version: str | None = None) -> None:
         with _translated(key):
             self._client.delete_object(**_address(key), **_given(IfMatch=version))
 
-    def start_upload(self, key: Key) -> "_MultipartUpload":
-        return _MultipartUpload(self._client, key)
+    def start_upload(self, key: Key, condition: Condition | None) -> "_MultipartUpload":
+        return _MultipartUpload(self._client, key, condition)
 
 
 class _MultipartUpload:
-    def __init__(self, client: Any, key: Key) -> None:
+    def __init__(self, client: Any, key: Key, condition: Condition | None) -> None:
         self._client = client
         self._key = key
+        self._condition = condition
         self._mark = uuid.uuid4().hex
         self._etags: dict[int, str] = {}
         self._finished = False
@@ -128,10 +125,9 @@ class _MultipartUpload:
     def finish(self) -> None:
         parts = [{"PartNumber": i + 1, "ETag": etag} for i, etag in sorted(self._etags.items())]
         try:
-            with _translated(self._key):
-                self._client.complete_multipart_upload(
-                    **self._upload, MultipartUpload={"Parts": parts}
-                )
+            with _writing(self._key, self._condition) as headers:
+                self._require_version()
+                self._complete(MultipartUpload={"Parts": parts}, **headers)
         except OSError:
             # If an attempt landed and its answer was lost, the server has forgotten the upload.
             if not self._has_landed():
@@ -142,6 +138,22 @@ class _MultipartUpload:
         if not self._finished:
             with _translated(self._key):
                 self._client.abort_multipart_upload(**self._upload)
+
+    def _require_version(self) -> None:
+        """Some servers ignore If-Match when they complete an upload."""
+        if self._condition and (version := self._condition.version):
+            found = self._client.head_object(**_address(self._key))
+            if found["ETag"] != version:
+                raise _changed(self._key)
+
+    def _complete(self, **request: Any) -> None:
+        try:
+            self._client.complete_multipart_upload(**self._upload, **request)
+        except exceptions.ClientError as error:
+            # After a conflict, S3 wants the whole upload made again, not this request repeated.
+            if self._condition and _code(error.response) == "ConditionalRequestConflict":
+                raise _changed(self._key) from None
+            raise
 
     def _has_landed(self) -> bool:
         with contextlib.suppress(FileNotFoundError), _translated(self._key):
@@ -193,9 +205,32 @@ def _translated(key: Key) -> Iterator[None]:
         raise _bad_settings(error) from None
 
 
+@contextlib.contextmanager
+def _writing(key: Key, condition: Condition | None) -> Iterator[dict[str, str]]:
+    """Gives a condition's headers. S3 answers 404, not 412, if the expected object is gone."""
+    try:
+        with _translated(key):
+            if condition is None:
+                yield {}
+            else:
+                yield _given(IfMatch=condition.version) or {"IfNoneMatch": "*"}
+    except FileNotFoundError:
+        if condition and condition.version:
+            raise _changed(key) from None
+        raise
+
+
+def _changed(key: Key) -> ChangedError:
+    return ChangedError(f"{key} was changed by another writer.")
+
+
+def _code(response: dict[str, Any]) -> str:
+    return response.get("Error", {}).get("Code") or ""
+
+
 def _refusal(key: Key, response: dict[str, Any]) -> OSError:
     status = response["ResponseMetadata"]["HTTPStatusCode"]
-    code = response.get("Error", {}).get("Code") or ""
+    code = _code(response)
     if code == "NoSuchBucket":
         return store.missing_bucket(key)
     if code == "NoSuchUpload":

@@ -30,10 +30,17 @@ class Key(NamedTuple):
 
 
 class Page(NamedTuple):
-    """Some of a listing's names, and the token for the rest, if there is more."""
+    """Some of a listing's names and folders, and the token for the rest, if there is more."""
 
     names: list[str]
+    folders: list[str]
     token: str | None
+
+
+class Condition(NamedTuple):
+    """A write lands only if its object is at `version` (None: absent), or raises ChangedError."""
+
+    version: str | None
 
 
 class Upload(Protocol):
@@ -66,15 +73,12 @@ class Store(Protocol):
     def page(self, prefix: Key, token: str | None, *, deep: bool, limit: int) -> Page:
         """Lists the names that start with a prefix; unless `deep`, those with no further slash."""
 
-    def put(self, key: Key, data: bytes) -> None: ...
-
-    def put_if(self, key: Key, data: bytes, version: str | None) -> None:
-        """Writes if the object is at `version` (None: absent), or raises ChangedError."""
+    def put(self, key: Key, data: bytes, condition: Condition | None) -> None: ...
 
     def delete(self, key: Key, version: str | None = None) -> None:
         """Deletes an object, or raises ChangedError if it is not at a given `version`."""
 
-    def start_upload(self, key: Key) -> Upload: ...
+    def start_upload(self, key: Key, condition: Condition | None) -> Upload: ...
 
 
 class ChangedError(OSError):
@@ -83,6 +87,10 @@ class ChangedError(OSError):
 
 class PastTheEndError(OSError):
     """A range starts where its object has already ended."""
+
+
+class UnsupportedError(OSError):
+    """The server lacks a feature that a request used."""
 
 
 def refusal(key: Key, status: int, code: str) -> OSError:
@@ -96,6 +104,8 @@ def refusal(key: Key, status: int, code: str) -> OSError:
         return ChangedError(answer)
     if status == 416:
         return PastTheEndError(answer)
+    if status == 501 or code == "NotImplemented":
+        return UnsupportedError(answer)
     if status in (408, 429, 500, 502, 503, 504):
         return PassingError(answer)
     return OSError(answer)

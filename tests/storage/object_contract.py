@@ -110,6 +110,40 @@ class ObjectStoreContract(StorageContract):
         proxy.inject("lose answer", on="digits")
         assert not storage.swap(digits, b"late", version)
 
+    @pytest.mark.parametrize("size", [0, 10, 6 << 20])
+    def test_a_conditional_link_needs_the_expected_version(self, storage, root, digits, size):
+        source, data = f"{root}/staged/source", bytes(size)
+        storage.write(source, data)
+        old = storage.stat(digits).version
+        storage.write(digits, b"newer")
+        assert not storage.link_if(source, digits, None)
+        assert not storage.link_if(source, digits, old)
+        assert not storage.link_if(source, f"{root}/absent", old)
+        assert storage.read(digits) == b"newer"
+        assert storage.link_if(source, digits, storage.stat(digits).version)
+        assert storage.link_if(source, f"{root}/new", None)
+        assert storage.read(digits) == storage.read(f"{root}/new") == data
+        assert sorted(storage.walk(root)) == ["digits", "new", "staged/source"]
+
+    def test_a_conditional_link_needs_its_source(self, storage, root, digits):
+        with pytest.raises(FileNotFoundError, match="absent"):
+            storage.link_if(f"{root}/absent", digits, storage.stat(digits).version)
+
+    def test_subfolders_run_over_pages(self, storage, root, monkeypatch):
+        monkeypatch.setattr(objects, "_PAGE_NAMES", 2)
+        for name in ["file", "a/1", "a/deep/2", "b c/3", "marker/"]:
+            storage.write(f"{root}/{name}", b"")
+        assert storage.subfolders(root) == ["a", "b c", "marker"]
+        assert storage.subfolders(f"{root}/absent") == []
+
+    def test_a_server_without_conditional_deletes_is_asked_first(self, storage, proxy, digits):
+        old = storage.stat(digits).version
+        storage.write(digits, b"newer")
+        for version, is_kept in [(old, True), (storage.stat(digits).version, False)]:
+            proxy.inject(501, on="DELETE")
+            storage.delete_version(digits, version)
+            assert bool(storage.stat(digits)) == is_kept
+
     def test_an_upload_in_parts_outlasts_lost_answers(self, storage, root, proxy):
         data = noise(PART_BYTES + 1)
         with storage.create(f"{root}/file") as file:

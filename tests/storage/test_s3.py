@@ -4,6 +4,7 @@ from shardmill.storage.objects import ObjectStorage
 from shardmill.storage.s3 import S3Store
 
 from storage.object_contract import ObjectStoreContract
+from support.proxy import Answer
 from support.servers import s3_server
 
 
@@ -29,3 +30,25 @@ class TestS3Storage(ObjectStoreContract):
     def test_missing_credentials_say_what_to_set(self, digits, without_keys):
         with pytest.raises(OSError, match=r"NoCredentialsError.*AWS_PROFILE"):
             without_keys.stat(digits)
+
+    @pytest.mark.parametrize(
+        ("status", "code"),
+        [(412, "PreconditionFailed"), (409, "ConditionalRequestConflict"), (404, "NoSuchKey")],
+    )
+    def test_a_link_that_loses_at_the_last_step_leaves_no_parts(
+        self, storage, root, proxy, digits, status, code
+    ):
+        version, methods = storage.stat(digits).version, []
+
+        def overtaken(request, forward):
+            methods.append(request.method)
+            if request.method == "POST" and request.headers["If-Match"] == version:
+                text = f"<Error><Code>{code}</Code></Error>".encode()
+                return Answer(status, [], text, len(text))
+            return forward(request)
+
+        storage.write(f"{root}/source", bytes(6 << 20))
+        proxy.rule = overtaken
+        assert not storage.link_if(f"{root}/source", digits, version)
+        assert storage.stat(digits).version == version
+        assert methods.count("DELETE") == 1

@@ -4,7 +4,8 @@ import contextlib
 import http.client
 import threading
 import time
-from collections.abc import Iterator
+import urllib.parse
+from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Literal, NamedTuple
 
@@ -22,6 +23,26 @@ class Answer(NamedTuple):
     headers: list[tuple[str, str]]
     body: bytes
     length: int
+
+
+class Request(NamedTuple):
+    method: str
+    target: str
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def path(self) -> str:
+        return urllib.parse.unquote(self.target.partition("?")[0])
+
+    @property
+    def query(self) -> dict[str, str]:
+        return dict(urllib.parse.parse_qsl(self.target.partition("?")[2], keep_blank_values=True))
+
+
+Forward = Callable[[Request], Answer]
+# Stands in for the server, which it may ask: a way to act as a real service does.
+Rule = Callable[[Request, Forward], Answer]
 
 
 class Proxy(ThreadingHTTPServer):
@@ -43,6 +64,7 @@ class Proxy(ThreadingHTTPServer):
         self.most_in_flight = self.body_bytes = 0
         self.client_ports: list[int] = []
         self.faults: list[tuple[str, Fault]] = []
+        self.rule: Rule = lambda request, forward: forward(request)
 
     def inject(self, *faults: Fault, on: str) -> None:
         """Spends one fault on each of the next requests whose first line or body contains `on`."""
@@ -93,16 +115,18 @@ class _Handler(BaseHTTPRequestHandler):
     do_DELETE = do_GET = do_HEAD = do_POST = do_PUT = relay  # noqa: N815
 
     def _answer(self, body: bytes) -> Answer:
+        request = Request(self.command, self.path, self.headers, body)
         if (answers := self.server.answers) is None:
-            return self._forward(body)
+            return self.server.rule(request, self._forward)
         if self.requestline not in answers:
-            answers[self.requestline] = self._forward(body)
+            answers[self.requestline] = self._forward(request)
         return answers[self.requestline]
 
-    def _forward(self, body: bytes) -> Answer:
+    def _forward(self, request: Request) -> Answer:
+        method, target, headers, body = request
         connection = http.client.HTTPConnection(HOST, self.server.upstream_port)
         with contextlib.closing(connection):
-            connection.request(self.command, self.path, body, dict(_passed_on(self.headers)))
+            connection.request(method, target, body, dict(_passed_on(headers)))
             response = connection.getresponse()
             data = response.read()
         length = int(response.headers.get("Content-Length", len(data)))
