@@ -28,6 +28,17 @@ def fingerprint(value: Any) -> str:
     return digest(json.dumps(value, default=repr).encode())
 
 
+def seal(data: bytes) -> bytes:
+    """Puts a digest before state that will be read back, perhaps after a power cut."""
+    return f"{digest(data)}\n".encode() + data
+
+
+def unseal(sealed: bytes) -> bytes | None:
+    """None if the bytes are not as they were sealed."""
+    given, _, data = sealed.partition(b"\n")
+    return data if given == digest(data).encode() else None
+
+
 def hash_rows(table: pa.Table, columns: Sequence[str]) -> NDArray[np.uint64]:
     """Hashes each row's cells, as text, in the given columns."""
     hashes = np.empty(len(table), np.uint64)

@@ -7,6 +7,7 @@ import apache_beam as beam
 
 from shardmill import transforms
 from shardmill.pipelines.job import Job
+from shardmill.transforms.plumbing import name_run
 
 Manifests: TypeAlias = beam.PCollection
 Units: TypeAlias = beam.PCollection
@@ -14,6 +15,7 @@ Records: TypeAlias = beam.PCollection
 
 
 def add_graph(pipeline: beam.Pipeline, job: Job) -> beam.PCollection:
+    name_run(pipeline, job.run)
     manifests = pipeline | transforms.ReadManifest(job.source, job.spec, job.out, append=job.append)
     if job.holds_arrays:
         return _write(manifests | transforms.UnpackArrays(job.out), _array_records, job)
@@ -52,4 +54,4 @@ def _write(
     else:
         writer = transforms.WriteShardsWithBeam(out, plan, spec, job.beam_shards, max_rejects=limit)
     shards = make_records(units, job) | writer
-    return shards | transforms.CommitDataset(out, plan, replaces=job.replaces, locked=job.locked)
+    return shards | transforms.CommitDataset(out, plan, replaces=job.replaces)

@@ -15,8 +15,8 @@ class Job:
     """All that the graph is made from. It holds no rows.
 
     Attributes:
+        run: the name of its folder in the workspace.
         replaces: the generation of the dataset in `out`; 0 for none.
-        locked: whether the launcher holds `out`'s lock until the job ends.
         workers: their number, if it is known and fixed.
         beam_shards: files per split, for Beam's own sharding.
     """
@@ -24,10 +24,10 @@ class Job:
     source: str
     out: str
     spec: Spec
+    run: str
     holds_arrays: bool = False
     append: bool = False
     replaces: int = 0
     max_rejects: int | str = 0
-    locked: bool = True
     workers: int | None = None
     beam_shards: Mapping[str, int] | None = None

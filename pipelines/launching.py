@@ -9,12 +9,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardmill.dataset import runs
 from shardmill.dataset.bulletin import Bulletin, read_bulletin
 from shardmill.dataset.deciding import Decision, decide
-from shardmill.dataset.info import DatasetInfo, read_info
-from shardmill.dataset.publishing import exclusive, remove_failure_listings
+from shardmill.dataset.info import DatasetInfo
+from shardmill.dataset.journal import settle
+from shardmill.dataset.publishing import clear_failures, exclusive
 from shardmill.dataset.rejects import RejectLimit
-from shardmill.dataset.workspace import Workspace
+from shardmill.dataset.snapshot import Snapshot
+from shardmill.dataset.workspace import RunKind, Workspace
 from shardmill.errors import DataError, UsageError
 from shardmill.pipelines.job import Job
 from shardmill.pipelines.progress import watching
@@ -43,7 +46,7 @@ def launch(
     request: Request, runner: Runner, on_progress: Callable[[Progress], None] | None
 ) -> BuildResult:
     RejectLimit.parse(request.max_rejects)
-    workspace, spec = Workspace(request.out), request.spec or Spec()
+    workspace, spec = Workspace.start(request.out, _kind_of_run(runner)), request.spec or Spec()
     source = (
         paths.absolute(request.source) if isinstance(request.source, str | os.PathLike) else None
     )
@@ -51,23 +54,22 @@ def launch(
     try:
         if source:
             check_source(source, spec, [request.out])
-        with _occupying(workspace):
+        with _occupying(workspace) as base:
             if source is None:
                 source, spec = save_source(request.source, spec, workspace.source)
             spec = spec_for(source, spec)
-            decision = decide(source, spec, workspace, request.overwrite, request.append)
+            decision = decide(source, spec, base, request.overwrite, request.append)
             if decision.action in ("up_to_date", "nothing_new"):
-                remove_failure_listings(workspace, decision.old)
-                workspace.clear()
-                return _result(decision, workspace, Bulletin())
-            job = _job(source, spec, request, decision, runner)
+                clear_failures(base)
+                runs.discard([workspace])
+                return _result(decision, base, Bulletin())
+            job = _job(source, spec, request, decision, workspace)
             # This process only waits from here on, and Arrow keeps what the checks have freed.
             pa.default_memory_pool().release_unused()
             if runner.waits:
                 with watching(workspace, on_progress):
                     runner.run(job)
-                return _result(decision, workspace, read_bulletin(workspace) or Bulletin())
-        # Outside the lock, which such a job takes for itself when it commits.
+                return _result(decision, _outcome(base), read_bulletin(workspace) or Bulletin())
         job_id = runner.run(job)
         status: Status = "submitted" if job_id else "prepared"
         return BuildResult(status, request.out, warnings=decision.warnings, job_id=job_id)
@@ -75,40 +77,61 @@ def launch(
         raise DataError.from_os_error(error) from error
 
 
+def _kind_of_run(runner: Runner) -> RunKind:
+    if not runner.waits:
+        return "detached"
+    return "cluster" if getattr(runner, "outlives_launcher", False) else "local"
+
+
 @contextlib.contextmanager
-def _occupying(workspace: Workspace) -> Iterator[None]:
+def _occupying(workspace: Workspace) -> Iterator[Snapshot]:
     """Holds the lock. A failure leaves finished work behind, and otherwise nothing."""
     storage = workspace.storage
     if storage.stat(workspace.out):
         raise UsageError(f"{workspace.out} is a file. Give a folder for OUT.")
     is_new = not storage.is_folder(workspace.out)
     try:
-        with exclusive(workspace):
-            storage.delete(workspace.bulletin)
+        with exclusive(workspace) as base:
             try:
-                yield
-            except Exception:
-                # With a journal, a commit was under way, and dataset.json may name staged files.
-                if not (storage.children(workspace.receipts) or storage.stat(workspace.journal)):
-                    workspace.clear()
+                yield base
+            except Exception as error:
+                if not workspace.has_launcher:  # its job was never submitted
+                    runs.discard([workspace])
+                if not isinstance(error, UsageError) and _was_overtaken(base):
+                    raise runs.OvertakenError.at(workspace.out) from error
                 raise
-            finally:
-                storage.delete(workspace.bulletin)
     finally:
         if is_new:
             storage.prune(workspace.out)
 
 
-def _job(source: str, spec: Spec, request: Request, decision: Decision, runner: Runner) -> Job:
+def _was_overtaken(base: Snapshot) -> bool:
+    """The run's own error is then only a symptom, such as a file that the other has deleted."""
+    news = read_bulletin(base.workspace)
+    if news and news.is_committing:
+        return False
+    return runs.has_ended(base.workspace) or not base.is_settled()
+
+
+def _outcome(base: Snapshot) -> Snapshot:
+    now = settle(base.workspace)
+    if now.generation <= base.generation:
+        raise DataError("The runner ended the job without its commit. Run the command again.")
+    return now
+
+
+def _job(
+    source: str, spec: Spec, request: Request, decision: Decision, workspace: Workspace
+) -> Job:
     job = Job(
         source,
         request.out,
         spec,
+        workspace.run,
         holds_arrays=holds_arrays(source),
         append=decision.action == "appended",
         replaces=decision.old.generation if decision.old else 0,
         max_rejects=request.max_rejects,
-        locked=runner.waits,
     )
     if spec.sharding == "planned":
         return job
@@ -120,15 +143,14 @@ def _job(source: str, spec: Spec, request: Request, decision: Decision, runner: 
     return dataclasses.replace(job, beam_shards={name: each.files for name, each in splits.items()})
 
 
-def _result(decision: Decision, workspace: Workspace, bulletin: Bulletin) -> BuildResult:
-    info = read_info(workspace.out)
-    if decision.action in ("overwritten", "appended") and info == decision.old:
-        raise DataError("The runner ended the job without its commit. Run the command again.")
+def _result(decision: Decision, dataset: Snapshot, bulletin: Bulletin) -> BuildResult:
+    info = dataset.info
+    assert info is not None
     kept: DatasetInfo | None = None if decision.action in ("built", "overwritten") else decision.old
     known = {each.name for each in decision.old.classes} if decision.old else None
     return BuildResult(
         decision.action,
-        workspace.out,
+        dataset.workspace.out,
         generation=info.generation,
         records=info.records,
         rejected=info.rejected,

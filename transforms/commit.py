@@ -1,16 +1,12 @@
 """The last stage. It is in the graph, so a job needs no launcher to finish."""
 
-from collections.abc import Iterable
-
 import apache_beam as beam
 
 from shardmill.dataset.commit import commit_dataset
 from shardmill.dataset.info import DatasetInfo
-from shardmill.dataset.publishing import exclusive
 from shardmill.dataset.staging import StagedShard
-from shardmill.dataset.workspace import Workspace
-from shardmill.shards.plan import Plan
 from shardmill.storage import paths
+from shardmill.transforms.plumbing import workspace_for
 
 
 @beam.typehints.with_input_types(StagedShard)
@@ -22,7 +18,7 @@ class CommitDataset(beam.PTransform):
         plan: from `PlanShards`.
         replaces: the generation of the dataset that is overwritten or appended to. If the folder
             holds any other by then, nothing is committed.
-        locked: whether the launcher holds the folder's lock until the job ends.
+        locked: has no effect. The commit is safe with or without the folder's lock.
     """
 
     def __init__(
@@ -34,20 +30,9 @@ class CommitDataset(beam.PTransform):
         locked: bool = False,
     ) -> None:
         super().__init__()
-        self._workspace, self._plan = Workspace.at(out), plan
-        self._replaces, self._locked = replaces, locked
+        self._workspace = workspace_for(plan.pipeline, out)
+        self._plan, self._replaces = plan, replaces
 
     def expand(self, shards: beam.PCollection) -> beam.PCollection:
         staged = beam.pvalue.AsList(shards)
-        return self._plan | beam.Map(_commit, staged, self._workspace, self._replaces, self._locked)
-
-
-def _commit(
-    plan: Plan, shards: Iterable[StagedShard], workspace: Workspace, replaces: int, locked: bool
-) -> DatasetInfo:
-    if locked:
-        return commit_dataset(plan, shards, workspace, replaces)
-    with exclusive(workspace):
-        info = commit_dataset(plan, shards, workspace, replaces)
-        workspace.storage.delete(workspace.bulletin)
-        return info
+        return self._plan | beam.Map(commit_dataset, staged, self._workspace, self._replaces)

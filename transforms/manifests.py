@@ -13,6 +13,7 @@ from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits.assign import assign_splits
 from shardmill.storage import paths
+from shardmill.transforms.plumbing import workspace_for
 
 
 @beam.typehints.with_output_types(Manifest)
@@ -51,10 +52,10 @@ class UnpackArrays(beam.PTransform):
 
     def __init__(self, out: paths.PathLike) -> None:
         super().__init__()
-        self._workspace = Workspace.at(out)
+        self._out = paths.absolute(out)
 
     def expand(self, manifests: beam.PCollection) -> beam.PCollection:
-        return manifests | beam.Map(_unpack, self._workspace)
+        return manifests | beam.Map(_unpack, workspace_for(manifests.pipeline, self._out))
 
 
 @beam.typehints.with_input_types(Manifest)

@@ -15,7 +15,7 @@ from shardmill.shards.units import Unit
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.storage import paths
-from shardmill.transforms.plumbing import Pair, Spread
+from shardmill.transforms.plumbing import Pair, Spread, workspace_for
 
 
 class PlanShards(beam.PTransform):
@@ -44,7 +44,7 @@ class ResumeUnits(beam.PTransform):
 
     def __init__(self, out: paths.PathLike, plan: beam.PCollection) -> None:
         super().__init__()
-        self._workspace, self._plan = Workspace.at(out), plan
+        self._workspace, self._plan = workspace_for(plan.pipeline, out), plan
 
     def expand(self, units: beam.PCollection) -> Pair:
         earlier = self._plan | beam.Map(open_workspace, self._workspace).with_output_types(Any)

@@ -1,6 +1,7 @@
 """How shardmill's elements cross between stages."""
 
 import pickle
+import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -8,18 +9,32 @@ import apache_beam as beam
 
 from shardmill.dataset.info import DatasetInfo
 from shardmill.dataset.staging import StagedShard
+from shardmill.dataset.workspace import Workspace, new_run
 from shardmill.records.sample import Record, Sample
 from shardmill.shards.packing import PackedShard
 from shardmill.shards.plan import Plan
 from shardmill.shards.receipts import Receipt
 from shardmill.shards.units import Unit
 from shardmill.sources.manifest import Manifest
+from shardmill.storage import paths
 
 if TYPE_CHECKING:
     Pair = tuple[beam.PCollection, beam.PCollection]
 else:
     # Beam reads `expand`'s annotations, and warns of any that is not one PCollection.
     Pair = Any
+
+_RUNS: weakref.WeakKeyDictionary[beam.Pipeline, str] = weakref.WeakKeyDictionary()
+
+
+def name_run(pipeline: beam.Pipeline, run: str) -> None:
+    """For a launcher, before it adds any stage."""
+    _RUNS[pipeline] = run
+
+
+def workspace_for(pipeline: beam.Pipeline, out: paths.PathLike) -> Workspace:
+    """All stages of one pipeline are one run, and share its folder."""
+    return Workspace(paths.absolute(out), _RUNS.setdefault(pipeline, new_run("detached")))
 
 
 class ElementCoder(beam.coders.Coder):

@@ -11,12 +11,13 @@ from shardmill import hashing
 from shardmill.dataset import bulletin
 from shardmill.dataset.rejects import RejectLimit
 from shardmill.dataset.staging import StagedShard
-from shardmill.dataset.workspace import WORK, Workspace
+from shardmill.dataset.workspace import Workspace
 from shardmill.errors import UsageError
 from shardmill.records.sample import Record
 from shardmill.shards.reading_back import read_back
 from shardmill.spec import Spec
 from shardmill.storage import paths
+from shardmill.transforms.plumbing import workspace_for
 
 
 @beam.typehints.with_input_types(Record)
@@ -41,7 +42,8 @@ class WriteShardsWithBeam(beam.PTransform):
         max_rejects: int | str = 0,
     ) -> None:
         super().__init__()
-        self._workspace, self._plan, self._shards = Workspace.at(out), plan, shards
+        self._workspace = workspace_for(plan.pipeline, out)
+        self._plan, self._shards = plan, shards
         self._compression = CompressionTypes.GZIP if spec.gzip else CompressionTypes.UNCOMPRESSED
         self._limit = RejectLimit.parse(max_rejects)
         if set(self._workspace.out) & set("*?["):
@@ -52,7 +54,7 @@ class WriteShardsWithBeam(beam.PTransform):
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
         # A fresh folder: beside older files, the stock transform keeps or deletes the wrong ones.
-        folder = f"{WORK}/beam-{uuid.uuid4().hex}"
+        folder = f"{self._workspace.folder}/beam-{uuid.uuid4().hex}"
         finished = [
             records
             | f"Select {split}" >> beam.FlatMap(_payload_in, split)

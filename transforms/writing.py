@@ -9,7 +9,7 @@ from apache_beam.transforms.window import GlobalWindows
 from shardmill.dataset import bulletin
 from shardmill.dataset.rejects import RejectLimit, account_for_rejects
 from shardmill.dataset.staging import StagedShard
-from shardmill.dataset.workspace import PIECES, Workspace
+from shardmill.dataset.workspace import Workspace
 from shardmill.records.sample import Record
 from shardmill.shards.joining import join_shard
 from shardmill.shards.packing import PackedShard, pack_shards, packing_warnings
@@ -17,7 +17,7 @@ from shardmill.shards.pieces import PieceWriter, Sink, settle_unit
 from shardmill.shards.plan import Plan
 from shardmill.shards.receipts import Receipt, load_entries
 from shardmill.storage import paths
-from shardmill.transforms.plumbing import Spread
+from shardmill.transforms.plumbing import Spread, workspace_for
 
 
 @beam.typehints.with_input_types(Record)
@@ -42,9 +42,10 @@ class WriteShards(beam.io.WriteToTFRecord):
         *,
         max_rejects: int | str = 0,
     ) -> None:
-        self._workspace = Workspace.at(out)
+        self._workspace = workspace_for(plan.pipeline, out)
         super().__init__(
-            self._workspace.path(PIECES), compression_type=CompressionTypes.UNCOMPRESSED
+            self._workspace.path(self._workspace.pieces),
+            compression_type=CompressionTypes.UNCOMPRESSED,
         )
         self._plan, self._done, self._limit = plan, done, RejectLimit.parse(max_rejects)
 
@@ -97,6 +98,6 @@ def _pack(
     bulletin.post(workspace, reused=sum(receipt.reused for receipt in receipts))
     incomplete = (receipt for receipt in receipts if receipt.records < receipt.unit.size)
     account_for_rejects(plan, (load_entries(r, workspace) for r in incomplete), limit, workspace)
-    shards = pack_shards(plan, receipts)
+    shards = pack_shards(plan, receipts, workspace)
     bulletin.post(workspace, late_warnings=tuple(packing_warnings(plan, shards)))
     return ((index, (0, shard)) for index, shard in enumerate(shards))

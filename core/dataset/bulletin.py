@@ -8,7 +8,11 @@ from shardmill.dataset.workspace import Workspace
 
 
 class Bulletin(pydantic.BaseModel):
-    """`rows` are to be read. `reused`, `rejected` and `late_warnings` come once they have been."""
+    """`rows` are to be read. `reused`, `rejected` and `late_warnings` come once they have been.
+
+    Attributes:
+        is_committing: the job has reached its commit, which may itself change the dataset.
+    """
 
     rows: int = 0
     reused: int = 0
@@ -16,6 +20,7 @@ class Bulletin(pydantic.BaseModel):
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     late_warnings: tuple[str, ...] = ()
+    is_committing: bool = False
 
 
 def read_bulletin(workspace: Workspace) -> Bulletin | None:

@@ -22,7 +22,6 @@ from shardmill.sources.arrays.unpacking import unpack_arrays
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.spec.model import stored_form
-from shardmill.storage.concurrent import map_ahead
 
 _KEY = ["source", "id", "row_digest"]
 _BATCH_ROWS = 1 << 16
@@ -76,15 +75,6 @@ def layout_differences(info: DatasetInfo, manifest: Manifest, appending: bool) -
     if moved := [name for name in names if numbers.get(name) != manifest.classes.get(name)]:
         differences.append(f"classes are new, gone or numbered otherwise: {first_few(moved)}")
     return differences
-
-
-def damaged_files(published: Published, workspace: Workspace) -> list[str]:
-    """The files that are missing or of the wrong size. `verify` looks inside them."""
-    storage, files = workspace.storage, published.info.files
-    stats = map_ahead(storage.stat, (published.path(f.file) for f in files), storage.concurrency)
-    return [
-        f.file for f, stat in zip(files, stats, strict=True) if not stat or stat.size != f.bytes
-    ]
 
 
 def compare_rows(

@@ -6,11 +6,13 @@ from importlib import metadata
 from typing import Any
 
 from shardmill import hashing
-from shardmill.dataset import bulletin
+from shardmill.dataset import bulletin, runs
 from shardmill.dataset.duplicates import stage_duplicates
-from shardmill.dataset.info import ClassInfo, DatasetInfo, SplitInfo, find_info
-from shardmill.dataset.publishing import publish, recover, remove_failure_listings, remove_report
+from shardmill.dataset.info import ClassInfo, DatasetInfo, ShardInfo, SplitInfo
+from shardmill.dataset.journal import attempts, settle
+from shardmill.dataset.publishing import publish, remove_report
 from shardmill.dataset.rejects import stage_rejects
+from shardmill.dataset.snapshot import Snapshot
 from shardmill.dataset.staging import StagedShard
 from shardmill.dataset.workspace import Workspace
 from shardmill.errors import DataError
@@ -24,23 +26,45 @@ from shardmill.splits.assign import ALGORITHM_VERSION
 def commit_dataset(
     plan: Plan, shards: Iterable[StagedShard], workspace: Workspace, replaces: int
 ) -> DatasetInfo:
-    """Safe to repeat. `replaces` is the generation that the run started from; 0 for none."""
+    """Safe to repeat, also at the same time.
+
+    Args:
+        replaces: the generation that the run started from; 0 for none.
+    """
     ordered = sorted(shards, key=lambda shard: (split_order(shard.split), shard.info.index))
-    current = find_info(workspace.out)
-    if not (current and _is_result(current, plan, ordered, replaces)):
-        remove_failure_listings(workspace, current)
-        info, staged = _describe(plan, ordered, workspace, replaces + 1)
-        if current:
-            info, warnings = carry_exports(current, info, staged, workspace)
-            _warn(warnings, workspace)
-        # First, so that no kill leaves the old dataset's report beside the new one.
-        remove_report(workspace)
-        publish(info, staged, workspace, replaces)
-    recover(workspace)
-    workspace.clear()
-    committed = find_info(workspace.out)
-    assert committed is not None
-    return committed
+    bulletin.post(workspace, is_committing=True)
+    now = settle(workspace)
+    for _ in attempts(workspace):
+        if now.info and _is_result(now.info, plan, ordered, replaces):
+            # An attempt that comes second may have staged its side files anew.
+            if not any(name.startswith(workspace.folder) for name in now.file_names):
+                runs.discard([workspace])
+            return now.info
+        try:
+            now = _commit_onto(now, plan, ordered, replaces)
+        except (DataError, OSError):
+            # Another attempt may have taken the names, or cleared the work, by succeeding.
+            if now.is_settled():
+                raise
+            now = settle(workspace)
+    raise AssertionError
+
+
+def _commit_onto(
+    base: Snapshot, plan: Plan, shards: Sequence[StagedShard], replaces: int
+) -> Snapshot:
+    workspace, old = base.workspace, base.info
+    runs.require_ticket(workspace)
+    lost_its_shards = plan.published and not (old and _contents(old) == _contents(plan.published))
+    if base.generation != replaces or lost_its_shards:
+        raise runs.OvertakenError.at(workspace.out)
+    info, staged = _describe(plan, shards, workspace, replaces + 1)
+    if old:
+        info, warnings = carry_exports(old, info, staged, workspace)
+        _warn(warnings, workspace)
+    # First, so that no kill leaves the old dataset's report beside the new one.
+    remove_report(base)
+    return publish(info, staged, base)
 
 
 def _warn(warnings: Sequence[str], workspace: Workspace) -> None:
@@ -50,10 +74,24 @@ def _warn(warnings: Sequence[str], workspace: Workspace) -> None:
 
 
 def _is_result(info: DatasetInfo, plan: Plan, shards: Sequence[StagedShard], replaces: int) -> bool:
-    """Whether an earlier attempt at this very commit succeeded."""
-    present = {(info.final_name(each), each.crc32, each.table.crc32) for each in info.shards}
-    ours = {(shard.info.file, shard.info.crc32, shard.info.table.crc32) for shard in shards}
-    return info.generation == replaces + 1 and ours <= present and info.spec == _spec_of(plan)
+    """Whether this very commit has been made, by another attempt or by another run like it."""
+    ours = {_identity(shard.info.file, shard.info) for shard in shards}
+    kept = _contents(plan.published) if plan.published else set()
+    rows = plan.rows + len(plan.rejects) + (plan.published.records if plan.published else 0)
+    return (
+        (info.generation, info.records + info.rejected) == (replaces + 1, rows)
+        and _contents(info) == ours | kept
+        and {each.name: each.number for each in info.classes} == plan.classes
+        and info.spec == _spec_of(plan)
+    )
+
+
+def _contents(info: DatasetInfo) -> set[tuple[str, ...]]:
+    return {_identity(info.final_name(shard), shard) for shard in info.shards}
+
+
+def _identity(name: str, shard: ShardInfo) -> tuple[str, ...]:
+    return name, shard.crc32, shard.table.crc32
 
 
 def _spec_of(plan: Plan) -> dict[str, Any]:
@@ -79,8 +117,12 @@ def _describe(
         )
     staged = {name: place for shard in shards for name, place in shard.staged.items()}
     splits = _splits(plan, shards)
-    tables = [shard.table.file for split in splits.values() for shard in split.shards]
-    duplicates, listing = stage_duplicates([staged.get(name, name) for name in tables], workspace)
+    tables = [
+        shard.table.model_copy(update={"file": staged.get(shard.table.file, shard.table.file)})
+        for split in splits.values()
+        for shard in split.shards
+    ]
+    duplicates, listing = stage_duplicates(tables, workspace)
     side_files += listing
     source_sum = sum(shard.source_sum for shard in shards)
     source_sum += int(old.fingerprints["source"], 16) if old else 0
@@ -117,6 +159,7 @@ def _describe(
             **codec_versions(),
         },
     )
+    info.fingerprints["description"] = info.checksum
     return info, staged | {file.info.file: file.staged for file in side_files}
 
 

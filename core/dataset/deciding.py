@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from shardmill.dataset import changes
-from shardmill.dataset.info import DatasetInfo, find_info
-from shardmill.dataset.published import Published, UnreadableTableError
+from shardmill.dataset.info import DatasetInfo
+from shardmill.dataset.ownership import recognize_files
+from shardmill.dataset.published import Published, UnreadableTableError, damaged_files
+from shardmill.dataset.snapshot import Snapshot
 from shardmill.dataset.workspace import Workspace
 from shardmill.errors import DataError, first_few
 from shardmill.sources.loading import load_source
@@ -27,22 +29,20 @@ class Decision:
     warnings: tuple[str, ...] = ()
 
 
-def decide(
-    source: str, spec: Spec, workspace: Workspace, overwrite: bool, append: bool
-) -> Decision:
+def decide(source: str, spec: Spec, base: Snapshot, overwrite: bool, append: bool) -> Decision:
     """Raises DataError, saying what differs, unless the build may go ahead or need not."""
-    old = find_info(workspace.out)
+    workspace, old = base.workspace, base.info
     if old is None:
-        if not (overwrite or spec.first_index):
-            _refuse_loose_files(workspace)
-        return Decision("built")
+        return _decide_without_dataset(spec, base, overwrite)
     published = Published(workspace.out, old)
     if append:
         return _decide_append(source, spec, published, workspace)
-    differences = _differences(source, spec, published, workspace, stop_at_first=overwrite)
+    differences = _differences(source, spec, published, workspace, overwrite)
     if not differences:
         return Decision("up_to_date", old)
     if overwrite:
+        if _damage(published):
+            base.note_salvage(recognize_files(workspace, base.data))
         return Decision("overwritten", old)
     raise DataError(
         f"{workspace.out} holds a different dataset:{_bullets(differences)}\n"
@@ -50,10 +50,22 @@ def decide(
     )
 
 
+def _decide_without_dataset(spec: Spec, base: Snapshot, overwrite: bool) -> Decision:
+    # With --first-index, the files that are there are meant to stay.
+    may_salvage = overwrite and (base.is_damaged or not spec.first_index)
+    if may_salvage and (files := recognize_files(base.workspace, base.data)):
+        base.note_salvage(files)
+        return Decision("overwritten" if base.is_damaged else "built")
+    base.require_legible()
+    if not (overwrite or spec.first_index):
+        _refuse_loose_files(base.workspace)
+    return Decision("built")
+
+
 def _differences(
-    source: str, spec: Spec, published: Published, workspace: Workspace, stop_at_first: bool
+    source: str, spec: Spec, published: Published, workspace: Workspace, overwrite: bool
 ) -> list[str]:
-    found = _damage(published, workspace) or changes.spec_differences(published.info, spec, False)
+    found = _damage(published) or changes.spec_differences(published.info, spec, False)
     if spec.export_images and not storage_for(spec.export_images).is_folder(spec.export_images):
         found.append(f"no images have been exported to {spec.export_images}")
     if found:
@@ -62,7 +74,7 @@ def _differences(
     known = published if published.info.appends else None
     manifest = load_source(source, spec, [workspace.out], known)
     found = changes.layout_differences(published.info, manifest, appending=False)
-    if found and stop_at_first:
+    if found and overwrite:
         return found
     try:
         rows = changes.compare_rows(manifest, published, spec, workspace)
@@ -73,12 +85,13 @@ def _differences(
     found += _described(rows.vanished, "gone from the source")
     if rows.reordered and not (rows.added or rows.vanished):
         found.append("the rows are in another order")
-    return found
+    # Last, since it reads the whole dataset.
+    return found or (_damage(published, look_inside=True) if overwrite else [])
 
 
 def _decide_append(source: str, spec: Spec, published: Published, workspace: Workspace) -> Decision:
     old = published.info
-    found = _damage(published, workspace) or changes.spec_differences(old, spec, appending=True)
+    found = _damage(published) or changes.spec_differences(old, spec, appending=True)
     if not found:
         manifest = load_source(source, spec, [workspace.out], published)
         found = changes.layout_differences(old, manifest, appending=True)
@@ -100,9 +113,16 @@ def _decide_append(source: str, spec: Spec, published: Published, workspace: Wor
     return Decision(action, old, len(rows.vanished), tuple(warnings))
 
 
-def _damage(published: Published, workspace: Workspace) -> list[str]:
-    files = changes.damaged_files(published, workspace)
-    return [f"files are missing or damaged: {first_few(files)}"] if files else []
+def _damage(published: Published, look_inside: bool = False) -> list[str]:
+    info = published.info
+    # Renames stay pending only if their files are damaged.
+    files = damaged_files(published.folder, info.files, look_inside or bool(info.pending_renames))
+    found = [f"files are missing or damaged: {first_few(files)}"] if files else []
+    try:
+        _ = info.layout
+    except DataError as error:
+        found.append(str(error))
+    return [*info.faults(), *found]
 
 
 def _described(ids: list[str], state: str) -> list[str]:
@@ -119,5 +139,6 @@ def _refuse_loose_files(workspace: Workspace) -> None:
         raise DataError(
             f"{workspace.out} holds TFRecord files that no dataset.json names: {first_few(loose)}. "
             "A reader's glob would mix them with the new ones. Move them away, choose another "
-            "folder, or give --first-index to number on from them."
+            "folder, or give --first-index to number on from them. If shardmill wrote them, "
+            "--overwrite replaces them."
         )

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.dataset import names
-from shardmill.dataset.info import DuplicateCounts
+from shardmill.dataset.info import DuplicateCounts, FileInfo
 from shardmill.dataset.published import read_tables
 from shardmill.dataset.spreadsheet import csv_bytes
 from shardmill.dataset.staging import StagedFile, stage_file
@@ -24,7 +24,6 @@ _ORIGIN_SCHEMA = pa.schema(
     {"stamp": pa.uint64(), "digest": pa.string(), "mask_digest": pa.string()}
 )
 _COLUMNS = ["digest", "id", "row", "source", "label_name", "split"]
-_HEADER = ["set", "row", "id", "source", "label", "split", "conflicting_labels", "across_splits"]
 _SHOWN = 10
 
 Copy = dict[str, Any]
@@ -56,7 +55,7 @@ def handle_duplicates(manifest: Manifest, origins: pa.Table, policy: str) -> Man
 
 
 def stage_duplicates(
-    tables: Sequence[str], workspace: Workspace
+    tables: Sequence[FileInfo], workspace: Workspace
 ) -> tuple[DuplicateCounts, list[StagedFile]]:
     """Counts and lists the identical records among the given records tables."""
     repeated = _repeated(read_tables(workspace.out, tables, ["digest"]))
@@ -76,7 +75,8 @@ def stage_duplicates(
         conflicting_labels=sum(conflicting),
         across_splits=sum(crossing),
     )
-    return counts, [stage_file(names.DUPLICATES, csv_bytes(_HEADER, lines), workspace)]
+    listing = csv_bytes(names.DUPLICATES_COLUMNS, lines)
+    return counts, [stage_file(names.DUPLICATES, listing, workspace)]
 
 
 def _repeated(tables: Any) -> pa.Array:

@@ -1,18 +1,23 @@
 """dataset.json: the one file that says what a dataset is made of."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
+from shardmill import hashing
 from shardmill.dataset import names
 from shardmill.errors import DataError
 from shardmill.records.layout import Layout
 from shardmill.storage import paths, storage_for
 
 FORMAT_VERSION = 1
+
+
+class DamagedDescriptionError(DataError):
+    """dataset.json is not one that any shardmill could read."""
 
 
 def _inside(path: str) -> str:
@@ -104,6 +109,41 @@ class DatasetInfo(_Model):
         """Every file that this names."""
         return [*self.shards, *(shard.table for shard in self.shards), *self.side_files]
 
+    @property
+    def file_names(self) -> set[str]:
+        """Where its files lie, and where they are going to."""
+        return {each.file for each in self.files} | set(self.pending_renames.values())
+
+    @property
+    def checksum(self) -> str:
+        """Covers a fixed list of values, so that a later release's keys leave it as it is."""
+
+        def of_file(file: FileInfo) -> list[object]:
+            return [self.final_name(file), file.bytes, file.crc32]
+
+        copies = self.duplicates
+        return hashing.fingerprint(
+            [
+                [self.generation, self.appends, self.compression, self.fingerprints.get("source")],
+                [self.records, self.rejected, self.reencoded, self.label_type],
+                [copies.sets, copies.records, copies.conflicting_labels, copies.across_splits],
+                [[each.name, each.number, each.records] for each in self.classes],
+                [[name, each.records, each.classes] for name, each in self.splits.items()],
+                [[*of_file(s), s.records, s.index, *of_file(s.table)] for s in self.shards],
+            ]
+        )
+
+    def faults(self) -> Iterator[str]:
+        """Yields the ways in which the description contradicts itself."""
+        for name, split in self.splits.items():
+            given, total = split.records, sum(shard.records for shard in split.shards)
+            if total != given:
+                yield f"{names.INFO} gives {name} {given:,} records, and its shards {total:,}"
+        if (total := sum(split.records for split in self.splits.values())) != self.records:
+            yield f"{names.INFO} gives {self.records:,} records in all, and its splits {total:,}"
+        if self.fingerprints.get("description", self.checksum) != self.checksum:
+            yield f"{names.INFO} does not match its own checksum, so it was edited or damaged"
+
     def side_file(self, name: str) -> FileInfo | None:
         """Finds a side file by its lasting name."""
         return next((each for each in self.side_files if self.final_name(each) == name), None)
@@ -131,7 +171,7 @@ def find_info(folder: str) -> DatasetInfo | None:
     """Reads a folder's dataset.json, if it has one."""
     path = paths.join(folder, names.INFO)
     storage = storage_for(path)
-    return _parse(storage.read(path), path) if storage.stat(path) else None
+    return parse_info(storage.read(path), path) if storage.stat(path) else None
 
 
 def read_info(folder: str) -> DatasetInfo:
@@ -144,7 +184,7 @@ def read_info(folder: str) -> DatasetInfo:
     return info
 
 
-def _parse(data: bytes, path: str) -> DatasetInfo:
+def parse_info(data: bytes, path: str) -> DatasetInfo:
     try:
         keys = json.loads(data)
         version = keys.get("format_version") if isinstance(keys, dict) else None
@@ -159,7 +199,7 @@ def _parse(data: bytes, path: str) -> DatasetInfo:
         problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
     except (ValueError, RecursionError) as error:
         problem = str(error)
-    raise DataError(
-        f"{path} is damaged, or is not shardmill's ({problem}). "
-        "Restore it, or move it away and build again."
+    raise DamagedDescriptionError(
+        f"{path} is damaged, or is not shardmill's ({problem}). Restore it, or build again with "
+        "--overwrite. If it is another program's, move it away."
     )

@@ -7,20 +7,19 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from shardmill.dataset import bulletin, names
-from shardmill.dataset.info import find_info
-from shardmill.dataset.published import read_tables
+from shardmill import hashing
+from shardmill.dataset import bulletin, names, runs
+from shardmill.dataset.ownership import is_marked
 from shardmill.dataset.spreadsheet import csv_bytes
 from shardmill.dataset.staging import StagedFile, parquet_bytes, stage_file
-from shardmill.dataset.workspace import WORK, Workspace
+from shardmill.dataset.workspace import Workspace
 from shardmill.errors import DataError, UsageError
 from shardmill.records.entries import RECORD_ONLY
 from shardmill.shards.plan import Plan
 from shardmill.wording import counted
 
-_COLUMNS = ["row", "id", "reason", "detail", "path", "source"]
-_ACCOUNT = f"{WORK}/rejects"
 _SHOWN = 5
 
 
@@ -60,12 +59,9 @@ def account_for_rejects(
     bad = rejects.filter(pc.not_equal(rejects["reason"], "duplicate"))
     rows = plan.rows + len(plan.rejects) + (plan.published.records if plan.published else 0)
     if len(bad) <= limit.allowed(rows) and len(rejects) < rows:
-        workspace.storage.write(workspace.path(_ACCOUNT), parquet_bytes(rejects))
+        workspace.storage.write(workspace.rejects, hashing.seal(parquet_bytes(rejects)))
         return
-    path = workspace.path(names.FAILED_REJECTS if find_info(workspace.out) else names.REJECTS)
-    if not is_listing(path, workspace) and workspace.storage.stat(path):
-        path = workspace.path(f"{WORK}/{names.REJECTS}")
-    workspace.storage.write(path, _listing(rejects))
+    path = _list_failure(_listing(rejects), workspace)
     shown = [
         f"\n  row {r['row']}: {r['path'] or r['id']}: {r['reason']}: {r['detail']}"
         for r in bad.slice(0, _SHOWN).to_pylist()
@@ -80,19 +76,32 @@ def account_for_rejects(
 
 def stage_rejects(workspace: Workspace) -> tuple[int, list[StagedFile]]:
     """Returns the number of rejects that were accounted for, and their side files."""
-    rejects = next(read_tables(workspace.out, [_ACCOUNT]))
+    table = hashing.unseal(workspace.storage.read(workspace.rejects))
+    if table is None:
+        raise DataError(f"{workspace.rejects} was damaged during the run. Run the command again.")
+    rejects = pq.ParquetFile(pa.BufferReader(table)).read(use_threads=False)
     if not len(rejects):
         return 0, []
-    files = {names.REJECTS: _listing(rejects), names.REJECTS_TABLE: parquet_bytes(rejects)}
+    files = {names.REJECTS: _listing(rejects), names.REJECTS_TABLE: table}
     return len(rejects), [stage_file(name, data, workspace) for name, data in files.items()]
 
 
-def is_listing(path: str, workspace: Workspace) -> bool:
-    """Whether a file is a list of rejects that shardmill wrote."""
-    header = csv_bytes(_COLUMNS, [])
+def _list_failure(listing: bytes, workspace: Workspace) -> str:
+    """Writes where no file of a dataset's, or of anybody else's, is harmed. Returns the path."""
     storage = workspace.storage
-    return storage.stat(path) is not None and storage.read(path, 0, len(header)) == header
+    runs.require_ticket(workspace)
+    seen = {name: storage.stat(workspace.path(name)) for name in names.FAILURE_LISTINGS}
+    # Looked at second, and in this order, so that a commit that has begun cannot be missed.
+    has_dataset = storage.stat(workspace.journal) or storage.stat(workspace.path(names.INFO))
+    name = names.FAILED_REJECTS if has_dataset else names.REJECTS
+    path, found = workspace.path(name), seen[name]
+    is_ours = not found or is_marked(name, workspace)
+    if not (is_ours and storage.swap(path, listing, found.version if found else None)):
+        path = workspace.path(f"{workspace.folder}/{names.REJECTS}")
+        storage.write(path, listing)
+    return path
 
 
 def _listing(rejects: pa.Table) -> bytes:
-    return csv_bytes(_COLUMNS, zip(*(rejects[name].to_pylist() for name in _COLUMNS), strict=True))
+    columns = (rejects[name].to_pylist() for name in names.REJECTS_COLUMNS)
+    return csv_bytes(names.REJECTS_COLUMNS, zip(*columns, strict=True))

@@ -15,7 +15,7 @@ from zlib_ng import zlib_ng
 from shardmill import hashing
 from shardmill.dataset import names
 from shardmill.dataset.info import FileInfo, ShardInfo
-from shardmill.dataset.workspace import STAGED, Workspace
+from shardmill.dataset.workspace import Workspace
 from shardmill.records.entries import REJECT_ONLY
 
 if TYPE_CHECKING:
@@ -48,11 +48,9 @@ class StagedShard:
 
 
 def stage_file(name: str, data: bytes, workspace: Workspace) -> StagedFile:
-    staged = f"{STAGED}/{hashing.digest(name.encode(), data)}"
+    staged = f"{workspace.staged}/{hashing.digest(name.encode(), data)}"
     workspace.storage.write(workspace.path(staged), data)
-    return StagedFile(
-        FileInfo(file=name, bytes=len(data), crc32=crc_text(zlib_ng.crc32(data))), staged
-    )
+    return StagedFile(FileInfo(file=name, bytes=len(data), crc32=crc_of(data)), staged)
 
 
 def stage_shard(
@@ -101,10 +99,34 @@ def count_classes(rows: pa.Table) -> dict[int, int]:
     return dict(zip(values.tolist(), counts.tolist(), strict=True))
 
 
-def parquet_bytes(table: pa.Table) -> bytes:
+def parquet_bytes(entries: pa.Table) -> bytes:
+    """A Parquet file whose size and CRC-32 do not depend on its `stamp` column.
+
+    Stamps hold file times, and dataset.json, which gives that size and CRC, must not. So they are
+    stored at a fixed width, and four bytes before the footer, where no reader looks, cancel the
+    CRC so far and put that of the other columns in its place. Damage anywhere still shows.
+    """
+    others = entries.drop_columns("stamp")
+    # Parquet knows a list by the column of its items.
+    packed = [*others.column_names, "label.list.element"]
+    compression = dict.fromkeys(packed, "snappy")
+    data = _written(
+        entries, compression=compression, use_dictionary=packed, write_statistics=packed
+    )
+    footer_start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    body, footer = data[:footer_start], data[footer_start:]
+    balance = zlib_ng.crc32(body) ^ zlib_ng.crc32(_written(others, compression="none"))
+    return body + balance.to_bytes(4, "little") + footer
+
+
+def _written(table: pa.Table, **options: object) -> bytes:
     buffer = pa.BufferOutputStream()
-    pq.write_table(table, buffer)
+    pq.write_table(table, buffer, **options)
     return bytes(buffer.getvalue().to_pybytes())
+
+
+def crc_of(data: bytes) -> str:
+    return crc_text(zlib_ng.crc32(data))
 
 
 def crc_text(crc: int) -> str:

@@ -25,13 +25,13 @@ _READ_BYTES = 1 << 20
 
 def verify_dataset(dataset: Published) -> Iterator[str]:
     """Yields each problem found: in sizes, counts, checksums or the records' keys and types."""
-    info = dataset.info
-    for name, split in info.splits.items():
-        if (total := sum(shard.records for shard in split.shards)) != split.records:
-            yield f"dataset.json gives {name} {split.records:,} records, and its shards {total:,}"
-    if (total := sum(split.records for split in info.splits.values())) != info.records:
-        yield f"dataset.json gives {info.records:,} records in all, and its splits {total:,}"
-    yield from filter(None, map_ahead(lambda file: _check_file(file, dataset), info.files, 4))
+    yield from dataset.info.faults()
+    with dataset.unless_changed():
+        checked = map_ahead(lambda file: _check_file(file, dataset), dataset.info.files, 4)
+        problems = list(filter(None, checked))
+    if problems:
+        dataset.require_unchanged()
+    yield from problems
 
 
 class _Checksummed(io.RawIOBase):
@@ -84,7 +84,7 @@ def _check_shard(shard: ShardInfo, stream: BinaryIO, dataset: Published) -> None
         raise DamageError(path, offset, f"it has {len(offsets):,} records, not {shard.records:,}")
     # A damaged table is reported on its own account.
     if _check_file(shard.table, dataset) is None:
-        table = next(read_tables(dataset.folder, [shard.table.file], ["offset"]))
+        table = next(read_tables(dataset.folder, [shard.table], ["offset"]))
         pairs = zip(offsets, table["offset"].to_pylist(), strict=False)
         if (wrong := next((at for at, listed in pairs if at != listed), None)) is not None:
             raise DamageError(path, wrong, f"{shard.table.file} lists no record here")

@@ -1,28 +1,53 @@
 """Where a run keeps its unfinished work, inside the dataset's folder."""
 
+import uuid
 from dataclasses import dataclass
+from typing import Literal
 
 from shardmill.dataset import names
 from shardmill.storage import Storage, paths, storage_for
 
+# A local job ends with its launcher, a cluster job may outlive it, and a detached job has none.
+RunKind = Literal["local", "cluster", "detached"]
+
+
+def new_run(kind: RunKind) -> str:
+    return f"{kind}-{uuid.uuid4().hex}"
+
+
+def run_of(place: str) -> str:
+    """The run in whose folder a file lies."""
+    return place.split("/")[1]
+
 
 @dataclass(frozen=True)
 class Workspace:
-    """All that a run writes before it commits lies under `root`."""
+    """One run's folder. A run reads what others have finished, but writes only in its own."""
 
     out: str
+    run: str
 
     @classmethod
-    def at(cls, out: paths.PathLike) -> "Workspace":
-        return cls(paths.absolute(out))
+    def start(cls, out: paths.PathLike, kind: RunKind) -> "Workspace":
+        return cls(paths.absolute(out), new_run(kind))
 
     @property
     def storage(self) -> Storage:
         return storage_for(self.out)
 
+    @property
+    def is_local(self) -> bool:
+        return self.run.startswith("local-")
+
+    @property
+    def has_launcher(self) -> bool:
+        return self.run.startswith(("local-", "cluster-"))
+
     def path(self, relative: str) -> str:
         """A path from one that is relative to the dataset's folder."""
         return paths.join(self.out, relative)
+
+    # What all runs share.
 
     @property
     def root(self) -> str:
@@ -33,34 +58,52 @@ class Workspace:
         return f"{self.root}/lock"
 
     @property
-    def bulletin(self) -> str:
-        """What the job tells its launcher. It outlasts the commit."""
-        return f"{self.root}/bulletin.json"
+    def journal(self) -> str:
+        return f"{self.root}/journal.json"
+
+    # Relative to the dataset's folder, so that work can be resumed after that has moved.
 
     @property
-    def journal(self) -> str:
-        """The files outside `root` that are ours to delete, unless dataset.json names them."""
-        return f"{self.root}/journal.json"
+    def folder(self) -> str:
+        return f"{names.WORK}/{self.run}"
+
+    @property
+    def pieces(self) -> str:
+        return f"{self.folder}/pieces"
 
     @property
     def receipts(self) -> str:
-        return self.path(RECEIPTS)
+        return f"{self.folder}/receipts"
+
+    @property
+    def staged(self) -> str:
+        return f"{self.folder}/staged"
+
+    # Whole paths.
+
+    @property
+    def ticket(self) -> str:
+        """Beside the folder, since it has to be there first."""
+        return self.path(f"{self.folder}.ticket")
+
+    @property
+    def bulletin(self) -> str:
+        """What the job tells its launcher. If there is one, this outlasts the folder."""
+        return self.path(self.folder + (".bulletin" if self.has_launcher else "/bulletin"))
+
+    @property
+    def rejects(self) -> str:
+        return self.path(f"{self.folder}/rejects")
+
+    @property
+    def salvage(self) -> str:
+        return self.path(f"{self.folder}/salvage")
 
     @property
     def arrays(self) -> str:
-        return self.path(f"{WORK}/arrays")
+        return self.path(f"{self.folder}/arrays")
 
     @property
     def source(self) -> str:
         """Where a source that was given in memory is saved."""
-        return self.path(f"{WORK}/source")
-
-    def clear(self) -> None:
-        self.storage.delete_folder(self.path(WORK))
-
-
-# Relative to the dataset's folder, so that work can be resumed after the folder has moved.
-WORK = f"{names.WORK}/work"
-PIECES = f"{WORK}/pieces"
-RECEIPTS = f"{WORK}/receipts"
-STAGED = f"{WORK}/staged"
+        return self.path(f"{self.folder}/source")

@@ -7,13 +7,13 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from zlib_ng import zlib_ng
-
 from shardmill.dataset.info import DatasetInfo, FileInfo, read_info
 from shardmill.dataset.published import Published
 from shardmill.dataset.publishing import exclusive, publish
-from shardmill.dataset.staging import crc_text, stage_file
-from shardmill.dataset.workspace import STAGED, WORK, Workspace
+from shardmill.dataset.runs import OvertakenError
+from shardmill.dataset.snapshot import Snapshot
+from shardmill.dataset.staging import crc_of, stage_file
+from shardmill.dataset.workspace import Workspace
 from shardmill.exports.index import render_index
 from shardmill.exports.rendering import CannotExportError, Rendering
 from shardmill.exports.tfds import render_tfds
@@ -33,18 +33,20 @@ class Exported(NamedTuple):
 
 def export(folder: paths.PathLike, kind: str) -> Exported:
     """Writes an export, or mends it. From then on each commit keeps it true."""
-    with _revising(folder) as (workspace, old, staged):
-        info, caveats = _with_export(_without_export(old, kind), kind, staged, old, workspace)
+    staged: dict[str, str] = {}
+    with _revising(folder) as (base, old):
+        rest = _without_export(old, kind)
+        info, caveats = _with_export(rest, kind, staged, old, base.workspace)
         if staged or info != old:
-            publish(info, staged, workspace, replaces=old.generation)
+            _publish(info, staged, base)
     return Exported(info.exports[kind], caveats)
 
 
 def remove_export(folder: paths.PathLike, kind: str) -> list[str]:
     """Returns the names of the files that it deleted."""
-    with _revising(folder) as (workspace, old, _):
+    with _revising(folder) as (base, old):
         if kind in old.exports:
-            publish(_without_export(old, kind), {}, workspace, replaces=old.generation)
+            _publish(_without_export(old, kind), {}, base)
     return old.exports.get(kind, [])
 
 
@@ -65,21 +67,17 @@ def carry_exports(
 
 
 @contextlib.contextmanager
-def _revising(folder: paths.PathLike) -> Iterator[tuple[Workspace, DatasetInfo, dict[str, str]]]:
+def _revising(folder: paths.PathLike) -> Iterator[tuple[Snapshot, DatasetInfo]]:
     """Locks a dataset for a change that leaves its records, and so its generation, as they are."""
-    workspace = Workspace.at(folder)
+    workspace = Workspace.start(folder, "local")
     read_info(workspace.out)  # before the lock makes a folder
-    staged: dict[str, str] = {}
-    with exclusive(workspace):
-        try:
-            yield workspace, read_info(workspace.out), staged
-        finally:
-            # Only our own: an interrupted build's finished work may lie beside them.
-            spare = set(staged.values()) - {each.file for each in read_info(workspace.out).files}
-            storage = workspace.storage
-            list(map_ahead(storage.delete, map(workspace.path, spare), storage.concurrency))
-            for name in (STAGED, WORK):
-                storage.prune(workspace.path(name))
+    with exclusive(workspace) as base:
+        yield base, base.info or read_info(workspace.out)
+
+
+def _publish(info: DatasetInfo, staged: dict[str, str], base: Snapshot) -> None:
+    if publish(info, staged, base).data != info.to_bytes():
+        raise OvertakenError.at(base.workspace.out)
 
 
 def _without_export(info: DatasetInfo, kind: str) -> DatasetInfo:
@@ -120,7 +118,7 @@ def _stage(
     def stage(file: tuple[str, bytes]) -> FileInfo:
         name, data = file
         path = workspace.path(name)
-        is_listed = name in listed and listed[name].crc32 == crc_text(zlib_ng.crc32(data))
+        is_listed = name in listed and listed[name].crc32 == crc_of(data)
         if is_listed and storage.stat(path) and storage.read(path) == data:
             return listed[name]
         described, staged[name] = stage_file(name, data, workspace)

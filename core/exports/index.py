@@ -2,12 +2,10 @@
 
 import pyarrow as pa
 
+from shardmill.dataset.names import INDEX
 from shardmill.dataset.published import Published, read_tables
 from shardmill.errors import first_few
 from shardmill.exports.rendering import CannotExportError, Rendering
-
-# A folder of its own, so that no glob for the shards picks up an index.
-FOLDER = "index"
 
 
 def render_index(dataset: Published) -> Rendering:
@@ -18,8 +16,8 @@ def render_index(dataset: Published) -> Rendering:
             "(The tfrecord package reads GZIP shards in order, with no index.)"
         )
     names = [info.final_name(shard) for shard in info.shards]
-    tables = read_tables(dataset.folder, [s.table.file for s in info.shards], ["offset", "length"])
-    files = ((f"{FOLDER}/{name}.idx", _lines(t)) for name, t in zip(names, tables, strict=True))
+    tables = read_tables(dataset.folder, [s.table for s in info.shards], ["offset", "length"])
+    files = ((f"{INDEX}/{name}.idx", _lines(t)) for name, t in zip(names, tables, strict=True))
     single = [name for name, shard in zip(names, info.shards, strict=True) if shard.records == 1]
     caveat = (
         "The tfrecord package fails on an index of one record. "

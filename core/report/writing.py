@@ -5,7 +5,7 @@ from typing import NamedTuple
 from shardmill.dataset import names
 from shardmill.dataset.info import read_info
 from shardmill.dataset.published import Published
-from shardmill.errors import DataError, UsageError
+from shardmill.errors import UsageError
 from shardmill.report.catalogue import Catalogue
 from shardmill.report.copies import Copies, find_copies
 from shardmill.report.page import render_page
@@ -28,14 +28,15 @@ def write_report(
     """Measures at most `sample` records, and calls `on_progress` after each."""
     path = paths.absolute(out) if out else dataset.path(names.REPORT)
     _require_replaceable(path)
-    catalogue = Catalogue(dataset)
-    survey = take_survey(catalogue, sample, on_progress)
-    copies = find_copies(catalogue, survey)
-    page = names.REPORT_START + b"\n" + render_page(catalogue, survey, copies).encode()
+    with dataset.unless_changed():
+        catalogue = Catalogue(dataset)
+        survey = take_survey(catalogue, sample, on_progress)
+        copies = find_copies(catalogue, survey)
+        page = names.REPORT_START + b"\n" + render_page(catalogue, survey, copies).encode()
 
     # Reading may have taken minutes.
     if read_info(dataset.folder).generation != dataset.info.generation:
-        raise DataError(f"A build changed {dataset.folder} while it was being read. Run again.")
+        dataset.require_unchanged()
     _require_replaceable(path)
     storage_for(path).write(path, page)
     searched = 0 if survey.looks is None else len(survey.looks) - copies.plain

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 from zlib_ng import zlib_ng
 
 from shardmill.dataset.staging import StagedShard, stage_shard
-from shardmill.dataset.workspace import Workspace
+from shardmill.dataset.workspace import Workspace, run_of
+from shardmill.errors import DataError
 from shardmill.shards import receipts
 from shardmill.shards.packing import Cut, PackedShard
 from shardmill.storage import Span
@@ -51,11 +52,18 @@ def _concatenate(
             spans[-1] = last._replace(size=last.size + cut.segment.size)
         else:
             spans.append(Span(piece, cut.offset, cut.segment.size))
+    parts: list[bytes | Span] = [*(span for span in spans if span.size), trailer]
+    if run_of(cuts[0].receipt.piece) != workspace.run:
+        # Not to be extended in place: an earlier run's worker may wake, and write on in it.
+        parts.insert(0, b"")
     try:
-        workspace.storage.concatenate(path, [*(span for span in spans if span.size), trailer])
-    except FileNotFoundError:
+        workspace.storage.concatenate(path, parts)
+    except FileNotFoundError as error:
         if not has_landed():  # or else another attempt finished first, and spent the pieces
-            raise
+            raise DataError(
+                f"Finished work has vanished from {workspace.root}. If another job for "
+                f"{workspace.out} is still running, let it finish. Then run the command again."
+            ) from error
 
 
 def _hand_over_receipts(shard: PackedShard, offset: int, workspace: Workspace) -> pa.Table:

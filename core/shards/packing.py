@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from shardmill import hashing
-from shardmill.dataset.workspace import STAGED
+from shardmill.dataset import runs
+from shardmill.dataset.workspace import Workspace, run_of
 from shardmill.errors import first_few
 from shardmill.shards import naming
 from shardmill.shards.counts import DEFAULT_FILE_BYTES
@@ -38,7 +39,7 @@ class PackedShard:
 
     Attributes:
         staged: where it waits for the commit; named after its content.
-        spent: the pieces that no other file needs.
+        spent: the pieces that no other file needs, and no other run.
     """
 
     name: ShardName
@@ -47,7 +48,9 @@ class PackedShard:
     spent: frozenset[str]
 
 
-def pack_shards(plan: Plan, unit_receipts: Iterable[Receipt]) -> list[PackedShard]:
+def pack_shards(
+    plan: Plan, unit_receipts: Iterable[Receipt], workspace: Workspace
+) -> list[PackedShard]:
     """Takes one whole receipt for each unit. No file is empty, and numbers have no gaps."""
     ordered = sorted(unit_receipts, key=lambda receipt: receipt.unit.index)
     cuts = (cut for receipt in ordered for cut in _cuts(receipt))
@@ -59,11 +62,13 @@ def pack_shards(plan: Plan, unit_receipts: Iterable[Receipt]) -> list[PackedShar
         s: [sum(c.segment.records for c in file) for file in each] for s, each in files.items()
     }
     contents = [tuple(file) for each in files.values() for file in each]
-    staged = [_staged_name(content) for content in contents]
+    staged = [f"{workspace.staged}/{_fingerprint(content)}" for content in contents]
     pieces = [{cut.receipt.piece for cut in content} for content in contents]
     users = Counter(itertools.chain(staged, *pieces))
+    done_with = {workspace.run, *(r.run for r in runs.all_runs(workspace) if runs.has_ended(r))}
+    spare = {piece for piece, count in users.items() if count == 1 and run_of(piece) in done_with}
     return [
-        PackedShard(name, path, content, frozenset(piece for piece in used if users[piece] == 1))
+        PackedShard(name, path, content, frozenset(used & spare))
         for name, path, content, used in zip(
             name_shards(plan, counts), staged, contents, pieces, strict=True
         )
@@ -123,9 +128,8 @@ def _even_out(cuts: Sequence[Cut]) -> list[list[Cut]]:
     return list(files.values())
 
 
-def _staged_name(cuts: Sequence[Cut]) -> str:
-    content = [(cut.receipt.unit.key, cut.skipped, cut.segment) for cut in cuts]
-    return f"{STAGED}/{hashing.fingerprint(content)}"
+def _fingerprint(cuts: Sequence[Cut]) -> str:
+    return hashing.fingerprint([(cut.receipt.unit.key, cut.skipped, cut.segment) for cut in cuts])
 
 
 def packing_warnings(plan: Plan, shards: Sequence[PackedShard]) -> Iterator[str]:

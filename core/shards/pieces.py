@@ -8,7 +8,8 @@ from typing import Any, BinaryIO, Protocol, runtime_checkable
 
 import pyarrow as pa
 
-from shardmill.dataset.workspace import PIECES, Workspace
+from shardmill.dataset import runs
+from shardmill.dataset.workspace import Workspace
 from shardmill.errors import DataError
 from shardmill.records.entries import entry_schema
 from shardmill.records.sample import Record
@@ -61,7 +62,7 @@ class PieceWriter:
 class _Piece:
     def __init__(self, workspace: Workspace, sink: Sink, first: Slot) -> None:
         self._workspace, self._sink = workspace, sink
-        self._name = f"{PIECES}/{uuid.uuid4().hex}"
+        self._name = f"{workspace.pieces}/{uuid.uuid4().hex}"
         self._file: BinaryIO = workspace.storage.create(workspace.path(self._name))
         self._writer = SegmentWriter(self._file, first.unit.compression)
         self._starts_file = (first.unit.index, first.position) == (first.unit.file, 0)
@@ -96,11 +97,12 @@ class _Piece:
             self._file.flush()
         if not self._entries:
             return []
+        runs.require_ticket(self._workspace)
         if self._starts_file:
             self._workspace.storage.start_sync(self._workspace.path(self._name))
         unit, last = self._last
         positions = range(last + 1 - len(self._entries), last + 1)
-        name = receipts.new_name(unit, positions)
+        name = receipts.new_name(unit, positions, self._workspace)
         receipt = Receipt(unit, name, positions, self._name, self._offset, tuple(self._segments))
         entries = pa.Table.from_pylist(self._entries, entry_schema(unit.label_type))
         receipts.save(receipt, entries, self._workspace)

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
-from zlib_ng import zlib_ng
 
 from shardmill import hashing
+from shardmill.dataset.published import size_and_crc
 from shardmill.dataset.rejects import RejectLimit, account_for_rejects
 from shardmill.dataset.staging import StagedShard, stage_shard
 from shardmill.dataset.workspace import Workspace
@@ -52,15 +52,7 @@ def read_back(
     listed = [pair for files in contents.values() for pair in files.items()]
     shards = []
     for shard_name, (staged, found) in zip(name_shards(plan, counts), listed, strict=True):
-        size, crc = _size_and_crc(workspace.path(staged), workspace)
+        size, crc = size_and_crc(workspace.path(staged))
         table = pa.Table.from_pylist(found, schema)
         shards.append(stage_shard(shard_name, staged, size, crc, table, workspace))
     return shards
-
-
-def _size_and_crc(path: str, workspace: Workspace) -> tuple[int, int]:
-    size = crc = 0
-    with workspace.storage.open(path) as file:
-        while data := file.read(4 << 20):
-            size, crc = size + len(data), zlib_ng.crc32(data, crc)
-    return size, crc

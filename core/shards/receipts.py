@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,10 +10,20 @@ from io import BytesIO
 
 import pyarrow as pa
 
+from shardmill import hashing
+from shardmill.dataset import runs
 from shardmill.dataset.workspace import Workspace
+from shardmill.errors import DataError
 from shardmill.shards.units import UnitHead
+from shardmill.storage import paths
 from shardmill.tfrecord.framing import read_frames
 from shardmill.tfrecord.segments import Segment, inflate
+
+_NAME = re.compile(r"(?P<key>\w+)-\d+-\w+")
+
+
+class DamagedReceiptError(DataError):
+    """A receipt is not as it was written."""
 
 
 @dataclass(frozen=True)
@@ -20,8 +31,8 @@ class Receipt:
     """Consecutive positions of one unit, whose records lie back to back in a piece.
 
     Attributes:
-        name: its file among the receipts, which also holds the rows' entries.
-        piece: the piece's path, relative to the dataset's folder.
+        name: the path of its own file, which also holds the rows' entries.
+        piece: the piece's path. Both are relative to the dataset's folder.
         stale: positions that a resumed run does again, and that this no longer vouches for.
         reused: how many of its rows an earlier run wrote.
     """
@@ -44,21 +55,23 @@ class Receipt:
         return sum(segment.records for segment in self.segments)
 
 
-def new_name(unit: UnitHead, positions: range) -> str:
-    return f"{unit.key}-{len(positions)}-{uuid.uuid4().hex}"
+def new_name(unit: UnitHead, positions: range, workspace: Workspace) -> str:
+    return f"{workspace.receipts}/{unit.key}-{len(positions)}-{uuid.uuid4().hex}"
 
 
 def names_by_unit(workspace: Workspace) -> dict[str, list[str]]:
+    """The receipts of every run, by their unit's key."""
     found: dict[str, list[str]] = {}
-    for name in sorted(workspace.storage.children(workspace.receipts)):
-        if not name.startswith("."):
-            found.setdefault(name.partition("-")[0], []).append(name)
+    for run in runs.all_runs(workspace):
+        for name in sorted(run.storage.children(run.path(run.receipts))):
+            if parts := _NAME.fullmatch(name):
+                found.setdefault(parts["key"], []).append(f"{run.receipts}/{name}")
     return found
 
 
 def rows_done(names: Iterable[str]) -> int:
     """The rows behind one unit's receipts, judged by their names. It serves the progress bar."""
-    return max(int(name.split("-")[1]) for name in names)
+    return max(int(paths.name(name).split("-")[1]) for name in names)
 
 
 def save(receipt: Receipt, entries: pa.Table, workspace: Workspace) -> None:
@@ -68,13 +81,16 @@ def save(receipt: Receipt, entries: pa.Table, workspace: Workspace) -> None:
     buffer = pa.BufferOutputStream()
     with pa.ipc.new_file(buffer, entries.schema) as writer:
         writer.write_table(entries)
-    path = f"{workspace.receipts}/{receipt.name}"
-    workspace.storage.write(path, buffer.getvalue().to_pybytes(), durable=False)
+    data = hashing.seal(buffer.getvalue().to_pybytes())
+    workspace.storage.write(workspace.path(receipt.name), data, durable=False)
 
 
 def load(unit: UnitHead, name: str, workspace: Workspace) -> tuple[Receipt, pa.Table]:
     """Returns a receipt and its entries."""
-    entries = pa.ipc.open_file(workspace.storage.read(f"{workspace.receipts}/{name}")).read_all()
+    path = workspace.path(name)
+    if (data := hashing.unseal(workspace.storage.read(path))) is None:
+        raise DamagedReceiptError(f"{path} was damaged during the run. Run the command again.")
+    entries = pa.ipc.open_file(data).read_all()
     start, piece, offset, segments = json.loads(entries.schema.metadata[b"receipt"])
     positions = range(start, start + len(entries))
     receipt = Receipt(unit, name, positions, piece, offset, tuple(Segment(*s) for s in segments))
@@ -88,8 +104,9 @@ def load_entries(receipt: Receipt, workspace: Workspace) -> pa.Table:
 def move(
     receipt: Receipt, entries: pa.Table, piece: str, offset: int, workspace: Workspace
 ) -> None:
-    """Points the receipt's file at another copy of its bytes."""
-    save(dataclasses.replace(receipt, piece=piece, offset=offset), entries, workspace)
+    """Saves it among this run's, pointing at another copy of its bytes."""
+    name = f"{workspace.receipts}/{paths.name(receipt.name)}"
+    save(dataclasses.replace(receipt, name=name, piece=piece, offset=offset), entries, workspace)
 
 
 def read_segments(receipt: Receipt, workspace: Workspace) -> Iterator[tuple[Segment, bytes]]:

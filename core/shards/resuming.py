@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import pyarrow as pa
 from zlib_ng import zlib_ng
 
-from shardmill.dataset import bulletin
-from shardmill.dataset.info import find_info
+from shardmill.dataset import bulletin, runs
 from shardmill.dataset.publishing import refuse_foreign
-from shardmill.dataset.workspace import PIECES, RECEIPTS, STAGED, Workspace
+from shardmill.dataset.snapshot import Snapshot
+from shardmill.dataset.workspace import Workspace, run_of
+from shardmill.errors import DataError
 from shardmill.records.entries import origins_of
 from shardmill.records.loading import contents_differ, stamps_differ
 from shardmill.shards import naming, receipts
@@ -20,17 +21,18 @@ from shardmill.shards.units import Unit
 
 def open_workspace(plan: Plan, workspace: Workspace) -> dict[str, list[str]]:
     """Announces the plan, and returns the names of earlier runs' receipts by their unit's key."""
+    runs.require_ticket(workspace)
     _refuse_taken_names(plan, workspace)
+    found = receipts.names_by_unit(workspace)
+    earlier = {key: names for key, names in found.items() if key in plan.unit_keys}
+    useful = {run_of(name) for names in earlier.values() for name in names}
+    ended = [run for run in runs.all_runs(workspace) if runs.has_ended(run)]
+    runs.discard(run for run in ended if run.run not in useful)
+    thinned = {run.run for run in ended} & useful
+    for key in found.keys() - earlier.keys():
+        for name in (name for name in found[key] if run_of(name) in thinned):
+            workspace.storage.delete(workspace.path(name))
     bulletin.post(workspace, rows=plan.rows, notes=plan.notes, warnings=plan.warnings)
-    earlier = receipts.names_by_unit(workspace)
-    useless = earlier.keys() - plan.unit_keys
-    if useless == earlier.keys():
-        for folder in (RECEIPTS, PIECES, STAGED):
-            workspace.storage.delete_folder(workspace.path(folder))
-        return {}
-    for key in useless:
-        for name in earlier.pop(key):
-            workspace.storage.delete(f"{workspace.receipts}/{name}")
     return earlier
 
 
@@ -61,14 +63,16 @@ def resume_unit(
 
 def _refuse_taken_names(plan: Plan, workspace: Workspace) -> None:
     """Tries each split's first name now. The commit tries them all, but only after the work."""
-    old = find_info(workspace.out)
-    ours = {each.file.casefold() for each in old.files} if old else set()
+    base = Snapshot.take(workspace)
     firsts = [
         naming.file_name(split.template, name, split.first_index, split.parts[0], len(split.parts))
         for name, split in plan.splits.items()
     ]
-    if not workspace.storage.stat(workspace.journal):
-        refuse_foreign([name for name in firsts if name.casefold() not in ours], workspace)
+    try:
+        refuse_foreign(firsts, base.replaceable_files(), base)
+    except DataError:
+        if base.is_settled():
+            raise
 
 
 def _load_intact(unit: Unit, name: str, workspace: Workspace) -> tuple[Receipt, pa.Table] | None:
@@ -78,7 +82,7 @@ def _load_intact(unit: Unit, name: str, workspace: Workspace) -> tuple[Receipt, 
         for segment, data in receipts.read_segments(receipt, workspace):
             if (len(data), zlib_ng.crc32(data)) != (segment.size, segment.crc):
                 return None
-    except (FileNotFoundError, pa.ArrowInvalid):
+    except (FileNotFoundError, receipts.DamagedReceiptError):
         return None
     return receipt, entries
 

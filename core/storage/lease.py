@@ -16,7 +16,7 @@ from typing import NamedTuple, Protocol
 
 import psutil
 
-from shardmill.storage.protocol import LockedError, Stat
+from shardmill.storage.protocol import LockedError, LostLockError, Stat
 
 RENEW_SECONDS = 3.0
 # Long enough for a renewal to time out once and still be repeated.
@@ -30,7 +30,7 @@ class VersionedFiles(Protocol):
 
     def swap(self, path: str, data: bytes, version: str | None) -> bool: ...
 
-    def delete_version(self, path: str, version: str | None) -> None: ...
+    def delete_version(self, path: str, version: str) -> None: ...
 
 
 class _Claim(NamedTuple):
@@ -59,7 +59,7 @@ class _Sighting(NamedTuple):
 
 
 class Lease:
-    """A context manager. Leaving it raises LockedError if another run took over meanwhile."""
+    """A context manager. Leaving it raises LostLockError if another run took over meanwhile."""
 
     def __init__(self, files: VersionedFiles, path: str, holder: str) -> None:
         self._files = files
@@ -77,13 +77,15 @@ class Lease:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._released.set()
         self._renewer.join()
-        seen = None
+        is_lost = False
         # A lock that cannot be deleted lapses, which is no reason to fail a finished run.
         with contextlib.suppress(OSError):
             if (seen := self._look()) and self._is_mine(seen):
                 self._files.delete_version(self._path, seen.version)
-        if kind is None and seen and not self._is_mine(seen):
-            raise LockedError(seen.claim.holder)
+            else:
+                is_lost = True
+        if is_lost and (kind is None or issubclass(kind, Exception)):
+            raise LostLockError(seen.claim.holder if seen else "a run that has since ended")
 
     def _wait_until_abandoned(self) -> str | None:
         """Returns the version to take over, or None once the file is gone."""

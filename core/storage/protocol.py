@@ -48,6 +48,9 @@ class Storage(Protocol):
     def children(self, folder: str) -> list[str]:
         """Names the files directly in a folder, in any order; none if it is absent."""
 
+    def subfolders(self, folder: str) -> list[str]:
+        """Names the folders directly in a folder, in any order; none if it is absent."""
+
     def walk(self, folder: str) -> Iterator[str]:
         """Yields every file below a folder, relative to it, in any order."""
 
@@ -78,14 +81,21 @@ class Storage(Protocol):
     def concatenate(self, path: str, parts: Sequence[bytes | Span]) -> None:
         """Writes the parts as one file, durably and in one step.
 
-        A first part that is a whole file may be extended in place, which saves copying it.
+        A first part that is a whole file may be extended in place, which saves copying it. Nobody
+        may still have that file open for writing.
         """
 
     def link(self, source: str, path: str) -> None:
         """Gives a finished file's content a second name, durably, replacing what is there."""
 
+    def link_if(self, source: str, path: str, version: str | None) -> bool:
+        """Links, but only if `path` is still at `version` (None: still absent)."""
+
     def delete(self, path: str) -> None:
         """Deletes a file, if it exists."""
+
+    def delete_version(self, path: str, version: str) -> None:
+        """Deletes a file, but only if it is still at `version`."""
 
     def delete_folder(self, folder: str) -> None:
         """Deletes a folder and all that it holds, if it exists."""
@@ -96,9 +106,14 @@ class Storage(Protocol):
     def lock(self, path: str, holder: str) -> AbstractContextManager[None]:
         """Holds the lock file `path`, or raises LockedError with its present holder's words.
 
-        A killed holder's lock does not block. The file is gone once the lock is released.
+        A killed holder's lock does not block. The file is gone once the lock is released, and
+        LostLockError is raised then if another run had taken it meanwhile.
         """
 
 
 class LockedError(OSError):
     """Another run holds the lock; the message is how that run described itself."""
+
+
+class LostLockError(OSError):
+    """The holder fell silent, or its file was deleted, and so the lock was free for others."""

@@ -125,10 +125,9 @@ class RotatingWriter:
             self.last_index += 1
             name = naming.file_name(self._template, self._split, self.last_index, count, 0)
             path = paths.join(self._folder, name)
-            # The empty file claims the name, even against another writer.
-            if self.last_index not in taken and self._storage.swap(path, b"", None):
+            is_free = self.last_index not in taken and not self._storage.stat(path)
+            if is_free and self._storage.link_if(draft, path, None):
                 break
-        self._storage.link(draft, path)
         self._storage.delete(draft)
         self.files.append(path)
         if self._size > self._cap:

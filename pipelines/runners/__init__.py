@@ -24,6 +24,10 @@ class Runner(Protocol):
     def waits(self) -> bool:
         """Whether `run` returns only once the job has ended."""
 
+    @property
+    def outlives_launcher(self) -> bool:
+        """Whether a job may run on after its launcher was killed."""
+
     def check(self, source: str | None, out: str, spec: Spec) -> None:
         """Refuses what this runner cannot do. `source` is None if it is in memory."""
 

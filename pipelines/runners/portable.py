@@ -51,6 +51,10 @@ class PortableRunner(BeamRunner):
                 "other than LOOPBACK."
             )
 
+    @property
+    def outlives_launcher(self) -> bool:
+        return bool(self._options.view_as(PortableOptions).environment_type != "LOOPBACK")
+
     def _fill_in_defaults(self, workers: int | None) -> None:
         options, portable = self._options, self._options.view_as(PortableOptions)
         here = runs_here(self._engine, options)

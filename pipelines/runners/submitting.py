@@ -10,6 +10,7 @@ from apache_beam.runners.runner import create_runner
 from shardmill.errors import UsageError, suggest
 from shardmill.pipelines.graphs import add_graph
 from shardmill.pipelines.job import Job
+from shardmill.pipelines.runners.beam_options import runner_name
 from shardmill.pipelines.runners.failures import as_user_error
 from shardmill.spec import Spec
 
@@ -32,6 +33,10 @@ class BeamRunner:
                 + suggest(self._name, _USUAL_RUNNERS)
             ) from None
         self._refuse_workers(workers)
+
+    @property
+    def outlives_launcher(self) -> bool:
+        return runner_name(self._options) != "fnapi"
 
     def _refuse_workers(self, workers: int | None) -> None:
         if workers:
@@ -61,9 +66,10 @@ class BeamRunner:
         if self.waits:
             try:
                 result.wait_until_finish()
-            except KeyboardInterrupt:
-                # The job counts on the launcher's lock, so it must not outlive the launcher.
-                with contextlib.suppress(NotImplementedError):
+            except BaseException:
+                # Losing sight of a job does not end it. If this fails too, or comes late, the job
+                # still cannot commit: the launcher revokes its ticket.
+                with contextlib.suppress(Exception):
                     result.cancel()
                 raise
         return result

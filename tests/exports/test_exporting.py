@@ -141,7 +141,7 @@ def test_somebody_elses_file_is_not_replaced(out):
 def test_no_dataset_or_a_locked_one(out, tmp_path):
     assert "no finished dataset" in shardmill("export", "tfds", tmp_path / "absent").err
     assert not (tmp_path / "absent").exists()
-    with exclusive(Workspace.at(out)):
+    with exclusive(Workspace.start(out, "local")):
         assert "Another run is writing" in shardmill("export", "tfds", out).err
 
 
@@ -198,7 +198,7 @@ def test_a_kill_after_any_write_leaves_a_whole_dataset(tmp_path, monkeypatch, ch
         return spy
 
     with monkeypatch.context() as patch:
-        for name in ("write", "link", "delete"):
+        for name in ("write", "swap", "link_if", "delete", "delete_version"):
             patch.setattr(LocalStorage, name, then_copy(getattr(LocalStorage, name)))
         if change == "overwrite":
             build({"n": np.arange(9)}, out, shards=1, gzip=False, overwrite=True)
@@ -209,5 +209,4 @@ def test_a_kill_after_any_write_leaves_a_whole_dataset(tmp_path, monkeypatch, ch
         problems = shardmill("verify", killed, "--json").json["problems"]
         assert problems == [] or (change == "mend" and "features.json" in "".join(problems))
         export_all(killed)
-        shutil.rmtree(killed / ".shardmill", ignore_errors=True)  # the next build's to clear
         assert_true_exports(killed)

@@ -16,7 +16,8 @@ from support.builds import shardmill, tree
 from support.scenarios import KINDS, make_scenario
 
 CHANGES = {"os.rename", "os.link", "os.remove", "os.rmdir", "os.mkdir", "shutil.rmtree"}
-WRITES = ("create", "write", "swap", "concatenate", "link", "delete", "delete_folder")
+WRITES = ("create", "write", "swap", "concatenate", "link_if")
+WRITES += ("delete", "delete_version", "delete_folder")
 
 # An audit hook cannot be removed, so there is one, and tests lend it a listener.
 listeners = []
@@ -40,11 +41,11 @@ def states_a_kill_could_leave(scenario, root):
     out, copies, seen = scenario.fresh_copy(root / "out"), [], set()
 
     def keep_copy():
-        # No later run reads the bulletin, and the work folder's drafts go with that folder.
+        # No later run reads the bulletin, and a run's drafts go with its folder.
         state = frozenset(
             (name.partition("-draft-")[0], data)
             for name, data in tree(out).items()
-            if not re.match(r"\.shardmill/(bulletin|work/.*-draft-)", name)
+            if not re.match(r"\.shardmill/(.*bulletin|.*/.*-draft-)", name)
         )
         if state not in seen:
             seen.add(state)

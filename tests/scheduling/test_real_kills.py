@@ -16,7 +16,7 @@ SEEDS, KILLS = (2, 100) if os.environ.get("SHARDMILL_MANY_KILLS") else (1, 3)
 
 
 def has_begun(out):
-    return (out / ".shardmill/work/pieces").exists()
+    return (out / ".shardmill/*/pieces").exists()
 
 
 def working_seconds(scenario, out):

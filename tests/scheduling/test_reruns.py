@@ -40,7 +40,13 @@ def test_unchanged_touched_or_copied_input_is_up_to_date(table, tmp_path, monkey
     build(table, out, folds=2)
     before = times(out)
     with monkeypatch.context() as patch:
-        patch.setattr(LocalStorage, "fetch", lambda *_: pytest.fail("an image was read"))
+        fetch = LocalStorage.fetch
+
+        def fetch_no_image(storage, path, limit):
+            assert not path.startswith(str(table.parent)), "an image was read"
+            return fetch(storage, path, limit)
+
+        patch.setattr(LocalStorage, "fetch", fetch_no_image)
         for flags in ([], ["--overwrite"]):
             outcome = shardmill("build", table, out, "--folds", 2, "--json", *flags)
             assert (outcome.status, outcome.json["status"]) == (0, "up_to_date")
@@ -109,7 +115,7 @@ def test_work_that_no_longer_holds_is_done_again(spoil, table, tmp_path):
     (table.parent / "0.jpg").write_bytes(b"")
     with pytest.raises(DataError):
         build(table, out, resize=16 if spoil == "settings" else 8)
-    for path in out.glob(f".shardmill/work/{spoil}/*"):
+    for path in out.glob(f".shardmill/*/{spoil}/*"):
         # What a power cut can leave of a file that was never flushed.
         path.write_bytes(bytes(path.stat().st_size))
     assert build(table, out, resize=8, max_rejects=1).reused == 0
@@ -145,20 +151,25 @@ def test_a_failed_overwrite_leaves_the_old_dataset_and_its_rejects(table, tmp_pa
 
 def test_files_reach_the_disk_before_the_description_names_them(table, tmp_path, monkeypatch):
     out, synced, checked = tmp_path / "out", set(), []
-    sync, replace = os.fsync, os.replace
+    sync = os.fsync
 
     def watch_sync(descriptor):
         synced.add((os.fstat(descriptor).st_ino, os.fstat(descriptor).st_size))
         sync(descriptor)
 
-    def watch_replace(draft, path):
-        if path == str(out / "dataset.json"):
-            files = [out, out / "records", *out.glob("*.tfrecord"), *out.glob("records/*"), draft]
-            checked.extend((os.stat(f).st_ino, os.stat(f).st_size) in synced for f in files)
-        replace(draft, path)
+    def watching(give_name):
+        def watch(draft, path):
+            if path == str(out / "dataset.json"):
+                files = [out, out / "records", *out.glob("*.tfrecord"), *out.glob("records/*")]
+                found = map(os.stat, [*files, draft])
+                checked.extend((each.st_ino, each.st_size) in synced for each in found)
+            give_name(draft, path)
+
+        return watch
 
     monkeypatch.setattr(os, "fsync", watch_sync)
-    monkeypatch.setattr(os, "replace", watch_replace)
+    monkeypatch.setattr(os, "replace", watching(os.replace))
+    monkeypatch.setattr(os, "link", watching(os.link))
     build(table, out, shards=2)
     assert checked == [True] * 7
 

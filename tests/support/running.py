@@ -19,7 +19,7 @@ def wait_for(condition, seconds=120):
 
 
 def receipts(out):
-    return list(Path(out).glob(".shardmill/work/receipts/[!.]*"))
+    return list(Path(out).glob(".shardmill/*/receipts/[!.]*"))
 
 
 def is_gone(process):

@@ -1,0 +1,106 @@
+"""Which runs may still commit, and so whose work must be left alone.
+
+Nobody can tell a dead run from a stalled one. So a launcher gives its job a ticket, a file that is
+written once, and the commit has to claim it. Revoking a ticket and claiming it exclude each other,
+and only a run whose ticket is gone counts as ended. A detached run has no ticket, and its work
+stays until a commit has made it useless.
+"""
+
+import contextlib
+from collections.abc import Iterable
+
+from shardmill.dataset.workspace import Workspace
+from shardmill.errors import DataError
+from shardmill.storage import paths
+from shardmill.storage.protocol import DRAFT_PREFIX
+
+_OPEN, _CLAIMED = b"open", b"claimed"
+_LONGEST_TICKET_BYTES = 1 << 20
+
+
+class OvertakenError(DataError):
+    @classmethod
+    def at(cls, out: str) -> "OvertakenError":
+        return cls(
+            f"This run was overtaken by another, and committed nothing: {out} is not as it was "
+            "when the run started. Let the other finish, and run the command again."
+        )
+
+
+def issue_ticket(workspace: Workspace) -> None:
+    if workspace.has_launcher:
+        workspace.storage.write(workspace.ticket, _OPEN)
+
+
+def has_ended(workspace: Workspace) -> bool:
+    return workspace.has_launcher and not workspace.storage.stat(workspace.ticket)
+
+
+def require_ticket(workspace: Workspace) -> None:
+    if has_ended(workspace):
+        raise OvertakenError.at(workspace.out)
+
+
+def claim_ticket(workspace: Workspace) -> bool:
+    """Returns whether the run may commit. If so, that can no longer be revoked."""
+    if not workspace.has_launcher:
+        return True
+    if version := _unclaimed_version(workspace):
+        workspace.storage.swap(workspace.ticket, _CLAIMED, version)
+    return _read_ticket(workspace)[0] not in (None, _OPEN)
+
+
+def revoke_ticket(workspace: Workspace) -> None:
+    if version := _unclaimed_version(workspace):
+        workspace.storage.delete_version(workspace.ticket, version)
+
+
+def all_runs(workspace: Workspace) -> list[Workspace]:
+    storage, root = workspace.storage, workspace.root
+    tickets = [name for name in storage.children(root) if name.endswith(".ticket")]
+    found = {*storage.subfolders(root), *(name.removesuffix(".ticket") for name in tickets)}
+    return [Workspace(workspace.out, run) for run in sorted(found)]
+
+
+def discard(dead: Iterable[Workspace]) -> None:
+    """Deletes the work of runs that can never commit, and that dataset.json does not name."""
+    for run in dead:
+        run.storage.delete_folder(run.path(run.folder))
+        run.storage.delete(run.ticket)
+        run.storage.prune(run.root)
+
+
+def retire(run: Workspace) -> None:
+    """Ends a run unless it is committing, and keeps only what a later one could resume from."""
+    revoke_ticket(run)
+    if not has_ended(run):
+        return
+    if not run.storage.children(run.path(run.receipts)):
+        discard([run])
+    for folder in (run.arrays, run.source):
+        run.storage.delete_folder(folder)
+
+
+def clear_up_after_kills(workspace: Workspace) -> None:
+    """For the holder of the lock, who knows that no other launcher is left."""
+    storage = workspace.storage
+    for run in all_runs(workspace):
+        if run.is_local or has_ended(run):
+            retire(run)
+    for folder in (workspace.out, workspace.root):
+        for name in storage.children(folder):
+            is_bulletin = folder == workspace.root and "bulletin" in name
+            if is_bulletin or name.startswith(DRAFT_PREFIX):
+                storage.delete(paths.join(folder, name))
+
+
+def _read_ticket(workspace: Workspace) -> tuple[bytes | None, str | None]:
+    with contextlib.suppress(FileNotFoundError):
+        data, found = workspace.storage.fetch(workspace.ticket, _LONGEST_TICKET_BYTES)
+        return data, found.version
+    return None, None
+
+
+def _unclaimed_version(workspace: Workspace) -> str | None:
+    data, version = _read_ticket(workspace)
+    return version if data == _OPEN else None

@@ -1,0 +1,220 @@
+"""Steps a commit and other actors through the orders of their storage operations.
+
+`make test-races` plays every order with up to two switches, and many seeded ones with more.
+"""
+
+import functools
+import json
+import math
+import os
+import random
+import uuid
+import zlib
+from collections import Counter
+
+import pytest
+
+import shardmill
+from shardmill import DataError, Spec
+from shardmill.dataset import verifying
+from shardmill.dataset.commit import commit_dataset
+from shardmill.dataset.published import Published
+
+from support.photos import class_folders, draw, write_image
+from support.plain_runner import PlainRunner
+from support.scenarios import KINDS
+from support.servers import s3_server
+from support.stepping import Actor, repeatable_uuid, two_switch_schedules
+from support.worlds import Bucket, Disk
+
+IS_THOROUGH = bool(os.environ.get("SHARDMILL_ALL_RACES"))
+thorough = pytest.mark.skipif(not IS_THOROUGH, reason="make test-races runs it")
+
+
+class Race:
+    """A run that has staged its shards, and whose launcher was then killed.
+
+    The build follows a failed one, whose list of rejects is the very one that it will publish. The
+    overwrite takes a free name, reuses two and leaves two stale. The append keeps its rejects.
+    """
+
+    def __init__(self, world, kind, source, on_cluster):
+        self.world, self._ends = world, {}
+        self._source, self._spec = class_folders(source, 3, ["cat"]), Spec(resize=4, shards=1)
+        self._options = {"max_rejects": 1} | ({} if kind == "build" else {kind: True})
+        if kind == "overwrite":
+            PlainRunner().build(source, world.out, Spec(resize=2, shards=2))
+        (source / "cat/000.jpg").write_bytes(b"")
+        if kind == "build":
+            with pytest.raises(DataError, match="1 of 3 rows"):
+                PlainRunner().build(source, world.out, Spec(resize=2))
+        if kind == "append":
+            self.rerun()
+            write_image(source / "dog/new.jpg", draw(9))
+        self.readings = [self.read()] if kind != "build" else []
+        self.rerun(PlainRunner(self._stop_before_commit, outlives_launcher=on_cluster))
+        self.end = world.files()
+        self.readings.append(self.read())
+        assert not any(name.startswith(".") for name in self.end)
+
+    def _stop_before_commit(self, *arguments):
+        self.start = self.world.files()
+        self.commit = functools.partial(commit_dataset, *arguments)
+        self.commit()
+
+    def rerun(self, runner=None):
+        build = (runner or PlainRunner()).build
+        return build(self._source, self.world.out, self._spec, **self._options).status
+
+    def rival(self):
+        """Another command altogether, which uses the same names for other bytes."""
+        spec = Spec(resize=6, shards=1)
+        return PlainRunner().build(
+            self._source, self.world.out, spec, overwrite=True, max_rejects=1
+        )
+
+    def read(self):
+        return [(each["id"], each["image"].tobytes()) for each in shardmill.open(self.world.out)]
+
+    def reader(self):
+        assert self.read() in self.readings
+        assert list(verifying.verify_dataset(Published.at(self.world.out))) == []
+
+    def begin(self, *roles):
+        self.world.restore(self.start)
+        return [Actor(number, getattr(self, role)) for number, role in enumerate(roles, 1)]
+
+    def check_is_whole(self):
+        files = self.world.files()
+        if "dataset.json" not in files:
+            assert "dataset.json" not in self.start
+            return
+        info = json.loads(files["dataset.json"])
+        shards = [shard for split in info["splits"].values() for shard in split["shards"]]
+        for each in [*shards, *(shard["table"] for shard in shards), *info["side_files"]]:
+            assert f"{zlib.crc32(files[each['file']]):08x}" == each["crc32"], each["file"]
+
+    def check_rerun(self):
+        """The same files give the same rerun, so each state is tried once."""
+        state = frozenset(self.world.files().items())
+        if state not in self._ends:
+            self.rerun()
+            self._ends[state] = self.world.files()
+        files = self._ends[state]
+        assert [name for name in files | self.end if files.get(name) != self.end.get(name)] == []
+
+
+def outcome_of(actor):
+    """Anything but success, or an error that tells the truth about the race, is raised."""
+    if actor.is_killed or actor.error is None:
+        return "killed" if actor.is_killed else "done"
+    for words in ("overtaken", "another job", "was overwritten", "A build changed", "no finished"):
+        if isinstance(actor.error, DataError) and words in str(actor.error):
+            return words
+    raise actor.error
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as server, server.in_use():
+        yield server
+
+
+@pytest.fixture
+def make_race(request, tmp_path, monkeypatch):
+    def make(place, kind, on_cluster=True):
+        if place == "disk":
+            world = Disk(tmp_path / "out", monkeypatch)
+        else:
+            world = Bucket(request.getfixturevalue("server"), monkeypatch, place == "s3-replayed")
+        return Race(world, kind, tmp_path / "source", on_cluster)
+
+    monkeypatch.setattr(uuid, "uuid4", repeatable_uuid)
+    monkeypatch.setattr(verifying, "map_ahead", lambda function, items, _: map(function, items))
+    return make
+
+
+@thorough
+@pytest.mark.parametrize("place", ["disk", "s3-replayed"])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("first", "second", "on_cluster"),
+    [
+        ("commit", "commit", True),
+        *(("commit", "rerun", on_cluster) for on_cluster in (True, False)),
+        *(("rerun", "commit", on_cluster) for on_cluster in (True, False)),
+        ("commit", "reader", True),
+        ("reader", "commit", True),
+    ],
+)
+def test_every_order_with_two_switches(first, second, on_cluster, kind, place, make_race):
+    race, tally = make_race(place, kind, on_cluster), Counter()
+
+    def play(i, j):
+        a, b = actors = race.begin(first, second)
+        a.advance(i)
+        stopped_at = a.next_operation
+        for actor, operations in ((b, j), (a, math.inf), (b, math.inf)):
+            actor.advance(operations)
+            race.check_is_whole()
+        outcomes = dict(zip((first, second), map(outcome_of, actors), strict=True))
+        # Only a rerun's own launcher can stop a commit, and only one that died with its launcher.
+        if on_cluster:
+            assert not any(
+                a.error for a, role in zip(actors, (first, second), strict=True) if role == "commit"
+            ), (i, j)
+        assert race.world.files()["dataset.json"] == race.end["dataset.json"], (i, j)
+        race.check_rerun()
+        tally[tuple(outcomes.values())] += 1
+        return a, b, stopped_at
+
+    played, covered = two_switch_schedules(play)
+    print(f"{played} orders played, {covered} covered: {dict(tally)}")
+    assert played > 20
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("place", "orders"),
+    [
+        ("disk", 300 if IS_THOROUGH else 12),
+        pytest.param("s3-replayed", 300, marks=thorough),
+        pytest.param("s3", 5, marks=thorough),
+    ],
+)
+@pytest.mark.parametrize("on_cluster", [True, False], ids=["cluster", "local"])
+def test_seeded_orders_of_three_actors_with_kills(on_cluster, place, orders, kind, make_race):
+    race, tally = make_race(place, kind, on_cluster), Counter()
+    for seed in range(orders):
+        chance = random.Random(f"{seed} {kind} {on_cluster}")
+        actors = race.begin(
+            "commit", chance.choice(["commit", "reader"]), chance.choice(["commit", "rerun"])
+        )
+        while alive := [actor for actor in actors if not actor.is_done]:
+            actor = chance.choice(alive)
+            actor.advance(chance.choice([1, 1, 2, 3, 5, 8, 20, 60]))
+            race.check_is_whole()
+            if chance.random() < 0.03:
+                actor.kill()
+        tally.update(map(outcome_of, actors))
+        race.check_rerun()
+    print(f"{orders} orders: {dict(tally)}")
+    assert tally["done"]
+
+
+@pytest.mark.parametrize("place", ["disk", pytest.param("s3-replayed", marks=thorough)])
+@pytest.mark.parametrize("kind", KINDS if IS_THOROUGH else ["overwrite"])
+def test_a_commit_that_wakes_after_a_different_one_changes_nothing(kind, place, make_race):
+    race = make_race(place, kind)
+    for stop in range(0, 1000, 1 if IS_THOROUGH else 5):
+        [stale] = race.begin("commit")
+        stale.advance(stop)
+        race.rival()
+        published = {name: data for name, data in race.world.files().items() if name[0] != "."}
+        if stale.is_done:
+            break
+        stale.advance()
+        assert outcome_of(stale) in ("done", "overtaken")
+        assert race.rival().status == "up_to_date"
+        assert race.world.files() == published, stop
+    assert stop > 30
