@@ -11,6 +11,8 @@ from shardmill.dataset.duplicates import digest_rows, handle_duplicates
 from shardmill.records.loading import columns_to_load
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
+from shardmill.storage.access import Access
+from shardmill.transforms.throttling import counting_throttling
 
 _BATCH_ROWS = 256
 
@@ -30,7 +32,8 @@ class FindDuplicates(beam.PTransform):
     def expand(self, manifests: beam.PCollection) -> beam.PCollection:
         if self._policy == "report":
             return manifests
-        origins = manifests | beam.FlatMap(_batches) | beam.GroupByKey() | beam.FlatMap(_digest)
+        batches = manifests | beam.FlatMap(_batches) | beam.GroupByKey()
+        origins = batches | beam.FlatMap(_digest, Access.here())
         return manifests | beam.Map(_handle, beam.pvalue.AsIter(origins), self._policy)
 
 
@@ -42,10 +45,12 @@ def _batches(manifest: Manifest) -> Iterator[tuple[int, Any]]:
         yield start, (rows.take(positions), manifest.arrays)
 
 
-def _digest(group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, Any]]:
+def _digest(group: tuple[int, Iterable[Any]], access: Access) -> Iterator[tuple[int, Any]]:
+    access.adopt()
     start, batches = group
-    for rows, arrays in batches:
-        yield start, digest_rows(rows, arrays)
+    with counting_throttling():
+        for rows, arrays in batches:
+            yield start, digest_rows(rows, arrays)
 
 
 def _handle(manifest: Manifest, origins: Iterable[tuple[int, Any]], policy: str) -> Manifest:

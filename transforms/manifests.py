@@ -13,6 +13,8 @@ from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits.assign import assign_splits
 from shardmill.storage import paths
+from shardmill.storage.access import Access
+from shardmill.transforms.throttling import counting_throttling
 
 
 @beam.typehints.with_output_types(Manifest)
@@ -40,7 +42,7 @@ class ReadManifest(beam.PTransform):
         return (
             begin
             | beam.Impulse()
-            | beam.Map(_read, self._source, self._spec, self._out, self._append)
+            | beam.Map(_read, self._source, self._spec, self._out, self._append, Access.here())
         )
 
 
@@ -54,7 +56,7 @@ class UnpackArrays(beam.PTransform):
         self._workspace = Workspace.at(out)
 
     def expand(self, manifests: beam.PCollection) -> beam.PCollection:
-        return manifests | beam.Map(_unpack, self._workspace)
+        return manifests | beam.Map(_unpack, self._workspace, Access.here())
 
 
 @beam.typehints.with_input_types(Manifest)
@@ -70,12 +72,18 @@ class AssignSplits(beam.PTransform):
         return manifests | beam.Map(assign_splits, self._spec)
 
 
-def _read(_: bytes, source: str, spec: Spec, out: list[str], append: bool) -> Manifest:
+@counting_throttling()
+def _read(
+    _: bytes, source: str, spec: Spec, out: list[str], append: bool, access: Access
+) -> Manifest:
+    access.adopt()
     if not (append and out):
         return load_source(source, spec, out)
     published = Published.at(out[0])
     return skip_known_rows(load_source(source, spec, out, published), published)
 
 
-def _unpack(manifest: Manifest, workspace: Workspace) -> Manifest:
+@counting_throttling()
+def _unpack(manifest: Manifest, workspace: Workspace, access: Access) -> Manifest:
+    access.adopt()
     return dataclasses.replace(manifest, arrays=unpack_arrays(manifest.arrays, workspace.arrays))

@@ -2,6 +2,8 @@
 
 import contextlib
 import http.client
+import os
+import re
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -9,14 +11,19 @@ from typing import Any
 import requests
 import urllib3
 from google.api_core.exceptions import GoogleAPICallError
-from google.auth.exceptions import GoogleAuthError, TransportError
-from google.cloud.storage import Blob, Client
+from google.auth.exceptions import (
+    DefaultCredentialsError,
+    GoogleAuthError,
+    InvalidOperation,
+    TransportError,
+)
+from google.cloud.storage import Blob, Bucket, Client
 from google.cloud.storage.exceptions import DataCorruption
 
-from shardmill.storage import store
+from shardmill.storage import access, store
 from shardmill.storage.protocol import DRAFT_PREFIX, Stat
 from shardmill.storage.retry import PassingError
-from shardmill.storage.store import Condition, Key, Page
+from shardmill.storage.store import Condition, Key, Page, PastTheEndError, Stored
 
 # The client's own retries would hide that a conditional write was repeated.
 _ONCE: dict[str, Any] = {"retry": None, "timeout": (store.CONNECT_SECONDS, store.SILENCE_SECONDS)}
@@ -30,6 +37,7 @@ _BROKEN_CONNECTION = (
 )
 _BINARY = "application/octet-stream"
 _MOST_COMPOSED = 32
+_UNCACHED = re.compile("no-store|no-cache|private")
 
 
 class GcsStore:
@@ -38,35 +46,42 @@ class GcsStore:
     smallest_part = 0
     copies_ranges = False
 
-    def __init__(self) -> None:
+    def __init__(self, *, anonymous: bool) -> None:
         try:
             # Objects need no project, and users' own credentials often name none.
-            self._client = Client(project=None)
+            self._client = Client.create_anonymous_client() if anonymous else Client(project=None)
             session = self._client._http
         except GoogleAuthError as error:
+            is_named = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
+            if isinstance(error, DefaultCredentialsError) and not is_named:
+                raise store.NoCredentialsError(str(_bad_credentials(error))) from None
             raise _bad_credentials(error) from None
         # The client has no setting for its pool, and would reconnect for every request past ten.
         for adapter in session.adapters.values():
             adapter.init_poolmanager(store.CONNECTIONS, store.CONNECTIONS)
 
-    def head(self, key: Key) -> Stat:
+    def head(self, key: Key) -> Stored:
         with self._blob(key) as blob:
             blob.reload(**_ONCE)
             return _describe(blob, blob.size)
 
-    def get(self, key: Key, offset: int, size: int | None) -> tuple[bytes, Stat]:
-        last = None if size is None else offset + size - 1
-        with self._blob(key) as blob:
-            # Raw, or an object with a gzip Content-Encoding would not match its size or ranges.
-            data = blob.download_as_bytes(
-                start=offset, end=last, raw_download=True, single_shot_download=True, **_ONCE
-            )
-            return data, _describe(blob, len(data))
+    def get(self, key: Key, offset: int, size: int | None) -> tuple[bytes, Stored]:
+        """A public object's data may come from a cache, for an hour. Its metadata does not."""
+        try:
+            data, blob = self._download(key, offset, size)
+        except PastTheEndError:
+            # That too may be the word of a cache, about a shorter version.
+            data, blob = self._download_version(key, offset, size, self.head(key).stat.version)
+        else:
+            may_be_stale = not _UNCACHED.search(blob.cache_control or "")
+            if may_be_stale and (live := self.head(key).stat.version) != str(blob.generation):
+                data, blob = self._download_version(key, offset, size, live)
+        return data, _describe(blob, len(data))
 
     def page(self, prefix: Key, token: str | None, *, deep: bool, limit: int) -> Page:
         with _translated(prefix):
             listing = self._client.list_blobs(
-                prefix.bucket,
+                self._bucket(prefix),
                 prefix=prefix.name,
                 delimiter=None if deep else "/",
                 page_size=limit,
@@ -79,6 +94,7 @@ class GcsStore:
 
     def put(self, key: Key, data: bytes, condition: Condition | None) -> None:
         with self._blob(key) as blob:
+            blob.cache_control = store.CACHE_CONTROL
             blob.upload_from_string(data, _BINARY, **_only_if(condition), **_ONCE)
 
     def delete(self, key: Key, version: str | None = None) -> None:
@@ -90,14 +106,36 @@ class GcsStore:
 
     def compose(self, key: Key, sources: list[Key], condition: Condition | None) -> None:
         with self._blob(key) as blob:
-            blob.content_type = _BINARY
+            blob.content_type, blob.cache_control = _BINARY, store.CACHE_CONTROL
             parts = [blob.bucket.blob(source.name) for source in sources]
             blob.compose(parts, **_only_if(condition), **_ONCE)
 
+    def _download(
+        self, key: Key, offset: int, size: int | None, generation: int | None = None
+    ) -> tuple[bytes, Blob]:
+        last = None if size is None else offset + size - 1
+        with self._blob(key, generation) as blob:
+            # Raw, or an object with a gzip Content-Encoding would not match its size or ranges.
+            data = blob.download_as_bytes(
+                start=offset, end=last, raw_download=True, single_shot_download=True, **_ONCE
+            )
+            return data, blob
+
+    def _download_version(
+        self, key: Key, offset: int, size: int | None, version: str
+    ) -> tuple[bytes, Blob]:
+        try:
+            return self._download(key, offset, size, int(version))
+        except FileNotFoundError:
+            raise PassingError(f"{key} was replaced while it was being read") from None
+
+    def _bucket(self, key: Key) -> Bucket:
+        return self._client.bucket(key.bucket, access.project_to_bill(key.bucket_url))
+
     @contextlib.contextmanager
-    def _blob(self, key: Key) -> Iterator[Blob]:
+    def _blob(self, key: Key, generation: int | None = None) -> Iterator[Blob]:
         with _translated(key):
-            yield self._client.bucket(key.bucket).blob(key.name)
+            yield self._bucket(key).blob(key.name, generation=generation)
 
 
 class _ComposedUpload:
@@ -146,10 +184,11 @@ def _only_if(condition: Condition | None) -> dict[str, int]:
     return {} if condition is None else {"if_generation_match": int(condition.version or 0)}
 
 
-def _describe(blob: Blob, size: int) -> Stat:
+def _describe(blob: Blob, size: int) -> Stored:
     # The generation is the time of writing in microseconds. Unlike the update time, it comes with
     # a download too, and stays put when only metadata or the storage class changes.
-    return Stat(size, blob.generation * 1000, str(blob.generation))
+    stat = Stat(size, blob.generation * 1000, str(blob.generation))
+    return Stored(stat, blob.content_encoding or "")
 
 
 @contextlib.contextmanager
@@ -159,9 +198,17 @@ def _translated(key: Key) -> Iterator[None]:
         yield
     except GoogleAPICallError as error:
         status = int(error.code or 0)
+        if status == 400 and "requester pays" in str(error).lower():
+            raise OSError(
+                f"{key} is in a Requester Pays bucket. To have a project billed for it, set "
+                f"{access.REQUESTER_PAYS}={key.bucket_url}=PROJECT."
+            ) from None
         raise store.refusal(key, status, http.client.responses.get(status, "")) from None
     except _BROKEN_CONNECTION as error:
         raise PassingError(f"{key}: the connection failed ({type(error).__name__})") from None
+    except InvalidOperation:
+        # After a 401 the client tries to refresh its credentials, even when it has none.
+        raise store.refusal(key, 401, "Unauthorized") from None
     except GoogleAuthError as error:
         if error.retryable:
             raise PassingError(f"{key}: the credentials could not be refreshed") from None

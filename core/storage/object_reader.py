@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from shardmill.storage.protocol import Stat
-from shardmill.storage.store import ChangedError
+from shardmill.storage.store import ChangedError, Stored
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -16,7 +16,7 @@ class ObjectReader(io.RawIOBase):
     """Makes a request for each read, so it belongs behind a buffer."""
 
     def __init__(
-        self, path: str, opened: Stat, get: Callable[[int, int], tuple[bytes, Stat]]
+        self, path: str, opened: Stat, get: Callable[[int, int], tuple[bytes, Stored]]
     ) -> None:
         self.name = path
         self._opened = opened
@@ -50,7 +50,7 @@ class ObjectReader(io.RawIOBase):
         if size <= 0:
             return b""
         data, found = self._get(self._position, size)
-        if found.version != self._opened.version:
+        if found.stat.version != self._opened.version:
             raise ChangedError(f"{self.name} was replaced while it was being read.")
         self._position += len(data)
         return data

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from shardmill.storage.protocol import Span
-from shardmill.storage.retry import retried
+from shardmill.storage.retry import impatient, retried
 from shardmill.storage.store import Condition, Key, Store, Upload
 
 if TYPE_CHECKING:
@@ -116,5 +116,5 @@ class ObjectWriter(io.BufferedIOBase):
         super().close()
         if upload:
             # Parts left behind cost only storage, and must not hide how the write itself went.
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError), impatient():
                 retried(upload.clean_up)

@@ -4,11 +4,11 @@ import contextlib
 import errno
 import functools
 import io
-import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, TypeVar, cast
 
+from shardmill.storage import gzip_encoding, paths
+from shardmill.storage.clients import Clients, Connect
 from shardmill.storage.concurrent import map_ahead
 from shardmill.storage.lease import Lease
 from shardmill.storage.object_reader import ObjectReader
@@ -23,6 +23,8 @@ from shardmill.storage.store import (
     Page,
     PastTheEndError,
     Store,
+    Stored,
+    UnequalPartsError,
     UnsupportedError,
     missing_bucket,
 )
@@ -40,20 +42,23 @@ class ObjectStorage:
 
     concurrency = CONNECTIONS
     keeps_partial_files = False
-    _client: Store | None
 
-    def __init__(self, connect: Callable[[], Store]) -> None:
-        self._connect = connect
+    def __init__(self, connect: Connect) -> None:
+        self._clients = Clients(connect)
         self._known_buckets: set[str] = set()
-        self._forget_client()
-        # A forked child must not talk over its parent's connections, or inherit a held lock.
-        os.register_at_fork(after_in_child=self._forget_client)
+        self._wants_equal_parts = False
 
     def stat(self, path: str) -> Stat | None:
         try:
-            return self._head(path)
+            return self._head(path).stat
         except FileNotFoundError:
             return None
+        except PermissionError:
+            # A grant on FOLDER/* says nothing of FOLDER itself, which is thus meant as a folder.
+            key = Key.parse(path)
+            if self._is_listed(key) is None and self._is_listed(_prefix(path)) is not None:
+                return None
+            raise
 
     def is_folder(self, path: str) -> bool:
         prefix = _prefix(path)
@@ -75,17 +80,29 @@ class ObjectStorage:
         if size == 0:  # HTTP has no empty range.
             self._head(path)
             return b""
-        return self._get(path, offset, size)[0]
+        data, stored = self._get(path, offset, size)
+        if not gzip_encoding.applies(path, stored.encoding):
+            return data
+        with self.open(path) as file:
+            file.seek(offset)
+            return file.read(-1 if size is None else size)
 
     def fetch(self, path: str, limit: int) -> tuple[bytes, Stat]:
-        data, found = self._get(path, 0, limit + 1)
+        data, stored = self._get(path, 0, limit + 1)
         if len(data) > limit:
-            raise FileTooLargeError(f"{path} has {self._head(path).size:,} bytes")
-        return data, found
+            raise FileTooLargeError(f"{path} has {self._head(path).stat.size:,} bytes")
+        if gzip_encoding.applies(path, stored.encoding):
+            data = gzip_encoding.inflate(path, data, limit)
+        return data, stored.stat
 
     def open(self, path: str) -> BinaryIO:
-        reader = ObjectReader(path, self._head(path), functools.partial(self._get, path))
-        return io.BufferedReader(reader, _READ_BUFFER_BYTES)
+        stored = self._head(path)
+        reader = ObjectReader(path, stored.stat, functools.partial(self._get, path))
+        file = io.BufferedReader(reader, _READ_BUFFER_BYTES)
+        is_labelled = gzip_encoding.applies(path, stored.encoding)
+        if is_labelled and file.peek().startswith(gzip_encoding.MAGIC):
+            return io.BufferedReader(gzip_encoding.InflatingReader(path, file))
+        return file
 
     def create(self, path: str) -> BinaryIO:
         return cast(BinaryIO, self._writer(path))
@@ -103,20 +120,26 @@ class ObjectStorage:
     def swap(self, path: str, data: bytes, version: str | None) -> bool:
         attempts = 0
 
-        def attempt(key: Key) -> None:
+        def attempt(store: Store, key: Key) -> None:
             nonlocal attempts
             attempts += 1
-            self._store.put(key, data, Condition(version))
+            store.put(key, data, Condition(version))
 
         try:
-            self._request(path, attempt)
+            self._change(path, attempt)
         except (ChangedError, FileNotFoundError):
             # An attempt whose answer was lost may itself be the change that stopped the next one.
             return attempts > 1 and self._holds(path, data)
         return True
 
     def concatenate(self, path: str, parts: Sequence[bytes | Span]) -> None:
-        self._concatenate(path, parts, None)
+        if not self._wants_equal_parts:
+            with contextlib.suppress(UnequalPartsError):
+                self._concatenate(path, parts, None)
+                return
+        # What comes through this process goes up in parts of one size.
+        self._concatenate(path, parts, None, may_copy=False)
+        self._wants_equal_parts = True
 
     def link(self, source: str, path: str) -> None:
         self._concatenate(path, [self._whole(source)], None)
@@ -139,11 +162,11 @@ class ObjectStorage:
         """Deletes a file, unless a version is given and the file has moved on from it."""
         with contextlib.suppress(FileNotFoundError, ChangedError):
             try:
-                self._request(path, lambda key: self._store.delete(key, version))
+                self._change(path, lambda store, key: store.delete(key, version))
             except UnsupportedError:
                 if version is None:
                     raise
-                if self._head(path).version == version:
+                if self._head(path).stat.version == version:
                     self.delete(path)
 
     def delete_folder(self, folder: str) -> None:
@@ -159,22 +182,23 @@ class ObjectStorage:
     def lock(self, path: str, holder: str) -> Lease:
         return Lease(self, path, holder)
 
-    @property
-    def _store(self) -> Store:
-        with self._connecting:
-            self._client = self._client or self._connect()
-            return self._client
+    def _change(self, path: str, send: Callable[[Store, Key], None]) -> None:
+        key = _key(path)
+        self._request(self._clients.writer(key), key, send)
 
-    def _forget_client(self) -> None:
-        self._client = None
-        self._connecting = threading.Lock()
-
-    def _request(self, path: str, send: Callable[[Key], Result]) -> Result:
-        key = Key.parse(path)
-        if not _is_possible(key.name):
-            raise FileNotFoundError(errno.ENOENT, "Not a possible name for an object", path)
+    def _look(self, path: str, send: Callable[[Store, Key], Result]) -> Result:
+        key = _key(path)
         try:
-            return retried(lambda: send(key))
+            return self._request(self._clients.reader(key), key, send)
+        except PermissionError as refusal:
+            # Under a policy for one folder, a name that is absent may be refused like any other.
+            if self._is_listed(key) is False:
+                raise FileNotFoundError(errno.ENOENT, "No such file", path) from None
+            raise self._clients.explain(key, refusal) from None
+
+    def _request(self, store: Store, key: Key, send: Callable[[Store, Key], Result]) -> Result:
+        try:
+            return retried(lambda: send(store, key))
         except FileNotFoundError:
             self._require_bucket(key)
             raise
@@ -182,19 +206,31 @@ class ObjectStorage:
     def _require_bucket(self, key: Key) -> None:
         """A 404 does not always say whether the object or its bucket is missing. A listing does."""
         if key.bucket not in self._known_buckets:
-            self._page(key, None, deep=True, limit=1)
+            # Only a bucket that exists can refuse. Directory buckets list only whole folders.
+            with contextlib.suppress(PermissionError):
+                self._page(_prefix(paths.parent(str(key))), None, deep=True, limit=1)
             self._known_buckets.add(key.bucket)
 
-    def _head(self, path: str) -> Stat:
-        return self._request(path, self._store.head)
-
-    def _get(self, path: str, offset: int, size: int | None) -> tuple[bytes, Stat]:
+    def _is_listed(self, key: Key) -> bool | None:
+        """Whether a listing shows this very name, which would come first. None if refused."""
         try:
-            return self._request(path, lambda key: self._store.get(key, offset, size))
+            page = self._page(key, None, deep=True, limit=1)
+            while page.token and not page.names:
+                page = self._page(key, page.token, deep=True, limit=1)
+        except PermissionError:
+            return None
+        return key.name in page.names
+
+    def _head(self, path: str) -> Stored:
+        return self._look(path, lambda store, key: store.head(key))
+
+    def _get(self, path: str, offset: int, size: int | None) -> tuple[bytes, Stored]:
+        try:
+            return self._look(path, lambda store, key: store.get(key, offset, size))
         except PastTheEndError:
             found = self._head(path)
             # The object may have been replaced by a longer one between the two requests.
-            return self._get(path, offset, size) if found.size > offset else (b"", found)
+            return self._get(path, offset, size) if found.stat.size > offset else (b"", found)
 
     def _holds(self, path: str, data: bytes) -> bool:
         try:
@@ -203,15 +239,19 @@ class ObjectStorage:
             return False
 
     def _page(self, prefix: Key, token: str | None, *, deep: bool, limit: int) -> Page:
+        store = self._clients.reader(prefix)
         try:
-            return retried(lambda: self._store.page(prefix, token, deep=deep, limit=limit))
+            return retried(lambda: store.page(prefix, token, deep=deep, limit=limit))
         except FileNotFoundError:
             raise missing_bucket(prefix) from None
 
     def _pages(self, prefix: Key, *, deep: bool = True, limit: int | None = None) -> Iterator[Page]:
         token = None
         while True:
-            page = self._page(prefix, token, deep=deep, limit=limit or _PAGE_NAMES)
+            try:
+                page = self._page(prefix, token, deep=deep, limit=limit or _PAGE_NAMES)
+            except PermissionError as refusal:
+                raise self._clients.explain(prefix, refusal) from None
             yield page
             if not (token := page.token):
                 return
@@ -225,17 +265,23 @@ class ObjectStorage:
 
     def _writer(self, path: str, condition: Condition | None = None) -> ObjectWriter:
         def put(data: bytes) -> None:
-            self._request(path, lambda key: self._store.put(key, data, condition))
+            self._change(path, lambda store, key: store.put(key, data, condition))
 
-        return ObjectWriter(self._store, Key.parse(path), put, condition)
+        target = Key.parse(path)
+        return ObjectWriter(self._clients.writer(target), target, put, condition)
 
     def _concatenate(
-        self, path: str, parts: Sequence[bytes | Span], condition: Condition | None
+        self,
+        path: str,
+        parts: Sequence[bytes | Span],
+        condition: Condition | None,
+        *,
+        may_copy: bool = True,
     ) -> None:
         def prepare(part: bytes | Span) -> bytes | Span:
             return self._read_span(part) if isinstance(part, Span) and part not in copied else part
 
-        spans = [part for part in parts if isinstance(part, Span)]
+        spans = [part for part in parts if may_copy and isinstance(part, Span)]
         verdicts = map_ahead(functools.partial(self._can_copy, path), spans, self.concurrency)
         copied = {span for span, can_copy in zip(spans, verdicts, strict=True) if can_copy}
         with self._writer(path, condition) as writer:
@@ -246,21 +292,29 @@ class ObjectStorage:
                     writer.write(part)
 
     def _whole(self, path: str) -> Span:
-        return Span(path, 0, self._head(path).size)
+        return Span(path, 0, self._head(path).stat.size)
 
     def _can_copy(self, target: str, span: Span) -> bool:
         """Whether the server can put a span into `target` without its bytes coming here."""
+        store = self._clients.writer(Key.parse(target))
         same_bucket = Key.parse(span.path).bucket == Key.parse(target).bucket
-        if not same_bucket or span.size <= self._store.smallest_part:
+        if not same_bucket or span.size <= store.smallest_part:
             return False
-        size = self._head(span.path).size
+        size = self._head(span.path).stat.size
         _require_end(span, size)
-        return self._store.copies_ranges or span.size == size
+        return store.copies_ranges or span.size == size
 
     def _read_span(self, span: Span) -> bytes:
-        data = self.read(*span)
+        data, _ = self._get(*span)
         _require_end(span, span.offset + len(data))
         return data
+
+
+def _key(path: str) -> Key:
+    key = Key.parse(path)
+    if not _is_possible(key.name):
+        raise FileNotFoundError(errno.ENOENT, "Not a possible name for an object", path)
+    return key
 
 
 def _prefix(folder: str) -> Key:

@@ -10,14 +10,14 @@ from typing import Any
 import boto3
 import botocore.session
 import botocore.utils
-from botocore import exceptions
+from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 from urllib3.exceptions import HTTPError
 
-from shardmill.storage import store
+from shardmill.storage import access, store
 from shardmill.storage.protocol import Stat
-from shardmill.storage.retry import PassingError
-from shardmill.storage.store import ChangedError, Condition, Key, Page
+from shardmill.storage.retry import PassingError, ThrottledError
+from shardmill.storage.store import ChangedError, Condition, Key, Page, Stored
 
 # These come with a status that otherwise means a lasting fault, or even success.
 _PASSING_CODES = {
@@ -27,8 +27,8 @@ _PASSING_CODES = {
     "InternalError",
     "OperationAborted",
     "RequestTimeout",
-    "SlowDown",
 }
+_THROTTLING_CODES = {"KMS.ThrottlingException", "SlowDown", "ThrottlingException"}
 _BROKEN_CONNECTION = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
@@ -45,8 +45,9 @@ class S3Store:
     smallest_part = 5 << 20
     copies_ranges = True
 
-    def __init__(self) -> None:
+    def __init__(self, *, anonymous: bool) -> None:
         config = Config(
+            signature_version=UNSIGNED if anonymous else None,
             max_pool_connections=store.CONNECTIONS,
             connect_timeout=store.CONNECT_SECONDS,
             read_timeout=store.SILENCE_SECONDS,
@@ -57,15 +58,17 @@ class S3Store:
         parsers = session.get_component("response_parser_factory")
         parsers.set_parser_defaults(timestamp_parser=_parse_time)
         try:
+            if not anonymous and session.get_credentials() is None:
+                raise store.NoCredentialsError(str(_bad_settings(exceptions.NoCredentialsError())))
             self._client = boto3.Session(botocore_session=session).client("s3", config=config)
         except (exceptions.BotoCoreError, ValueError) as error:
             raise _bad_settings(error) from None
 
-    def head(self, key: Key) -> Stat:
+    def head(self, key: Key) -> Stored:
         with _translated(key):
             return _describe(self._client.head_object(**_address(key)))
 
-    def get(self, key: Key, offset: int, size: int | None) -> tuple[bytes, Stat]:
+    def get(self, key: Key, offset: int, size: int | None) -> tuple[bytes, Stored]:
         with _translated(key):
             response = self._client.get_object(**_address(key), Range=_range(offset, size))
             with contextlib.closing(response["Body"]) as body:
@@ -75,7 +78,7 @@ class S3Store:
         options = _given(ContinuationToken=token, Delimiter=None if deep else "/")
         with _translated(prefix):
             response = self._client.list_objects_v2(
-                Bucket=prefix.bucket, Prefix=prefix.name, MaxKeys=limit, **options
+                **_bucket(prefix), Prefix=prefix.name, MaxKeys=limit, **options
             )
         names = [entry["Key"] for entry in response.get("Contents", ())]
         folders = [entry["Prefix"] for entry in response.get("CommonPrefixes", ())]
@@ -83,7 +86,9 @@ class S3Store:
 
     def put(self, key: Key, data: bytes, condition: Condition | None) -> None:
         with _writing(key, condition) as headers:
-            self._client.put_object(**_address(key), Body=data, **headers)
+            self._client.put_object(
+                **_address(key), Body=data, CacheControl=store.CACHE_CONTROL, **headers
+            )
 
     def delete(self, key: Key, version: str | None = None) -> None:
         with _translated(key):
@@ -103,7 +108,9 @@ class _MultipartUpload:
         self._finished = False
         with _translated(key):
             started = client.create_multipart_upload(
-                **_address(key), Metadata={_UPLOAD_MARK: self._mark}
+                **_address(key),
+                CacheControl=store.CACHE_CONTROL,
+                Metadata={_UPLOAD_MARK: self._mark},
             )
         self._upload = {**_address(key), "UploadId": started["UploadId"]}
 
@@ -117,7 +124,7 @@ class _MultipartUpload:
             response = self._client.upload_part_copy(
                 **self._upload,
                 PartNumber=index + 1,
-                CopySource=_address(source),
+                CopySource={"Bucket": source.bucket, "Key": source.name},
                 CopySourceRange=_range(offset, size),
             )
         self._etags[index] = response["CopyPartResult"]["ETag"]
@@ -162,8 +169,13 @@ class _MultipartUpload:
         return False
 
 
+def _bucket(key: Key) -> dict[str, str]:
+    payer = "requester" if access.is_paid_for(key.bucket_url) else None
+    return _given(Bucket=key.bucket, RequestPayer=payer)
+
+
 def _address(key: Key) -> dict[str, str]:
-    return {"Bucket": key.bucket, "Key": key.name}
+    return {**_bucket(key), "Key": key.name}
 
 
 def _given(**options: str | None) -> dict[str, str]:
@@ -185,9 +197,10 @@ def _parse_time(value: Any) -> datetime:
     return parsed
 
 
-def _describe(response: dict[str, Any]) -> Stat:
+def _describe(response: dict[str, Any]) -> Stored:
     seconds = int(response["LastModified"].timestamp())
-    return Stat(response["ContentLength"], seconds * 10**9, response["ETag"])
+    stat = Stat(response["ContentLength"], seconds * 10**9, response["ETag"])
+    return Stored(stat, response.get("ContentEncoding", ""))
 
 
 @contextlib.contextmanager
@@ -235,6 +248,16 @@ def _refusal(key: Key, response: dict[str, Any]) -> OSError:
         return store.missing_bucket(key)
     if code == "NoSuchUpload":
         return OSError(f"{key}: the upload was cancelled on the server. Run the command again.")
+    if code == "InvalidPart":
+        return store.UnequalPartsError(
+            f"{key}: the server answered {status} {code}. One that wants parts of equal size, such "
+            "as R2, takes files of up to 8 GB. Give a smaller --max-shard-size."
+        )
+    # The answer to a HEAD has no code. A gateway whose server is down gives no request id.
+    headers = response["ResponseMetadata"]["HTTPHeaders"]
+    is_bare_slow_down = code == "503" and "x-amz-request-id" in headers
+    if code in _THROTTLING_CODES or is_bare_slow_down:
+        return ThrottledError(f"{key}: the server answered {status}, to ask for fewer requests")
     if code in _PASSING_CODES:
         return PassingError(f"{key}: the server answered {status} {code}")
     return store.refusal(key, status, "" if code.isdigit() else code)

@@ -4,12 +4,14 @@ import errno
 from typing import NamedTuple, Protocol
 
 from shardmill.storage.protocol import Stat
-from shardmill.storage.retry import PassingError
+from shardmill.storage.retry import PassingError, ThrottledError
 
 # Requests in flight, and so connections kept open, in one process.
 CONNECTIONS = 32
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 30
+# Every name in a dataset may be written again, so no cache may keep what it holds.
+CACHE_CONTROL = "no-store"
 
 
 class Key(NamedTuple):
@@ -25,8 +27,19 @@ class Key(NamedTuple):
         bucket, _, name = rest.partition("/")
         return cls(scheme, bucket, name)
 
+    @property
+    def bucket_url(self) -> str:
+        return f"{self.scheme}://{self.bucket}"
+
     def __str__(self) -> str:
-        return f"{self.scheme}://{self.bucket}/{self.name}"
+        return f"{self.bucket_url}/{self.name}"
+
+
+class Stored(NamedTuple):
+    """An object as the server keeps it, with its Content-Encoding."""
+
+    stat: Stat
+    encoding: str
 
 
 class Page(NamedTuple):
@@ -65,10 +78,10 @@ class Store(Protocol):
     # Whether `Upload.copy` takes any range, or only a whole object.
     copies_ranges: bool
 
-    def head(self, key: Key) -> Stat: ...
+    def head(self, key: Key) -> Stored: ...
 
-    def get(self, key: Key, offset: int, size: int | None) -> tuple[bytes, Stat]:
-        """Reads a range. The size in the Stat is that of the bytes returned."""
+    def get(self, key: Key, offset: int, size: int | None) -> tuple[bytes, Stored]:
+        """Reads a range of the live version's stored bytes. The Stat's size is the range's."""
 
     def page(self, prefix: Key, token: str | None, *, deep: bool, limit: int) -> Page:
         """Lists the names that start with a prefix; unless `deep`, those with no further slash."""
@@ -93,6 +106,14 @@ class UnsupportedError(OSError):
     """The server lacks a feature that a request used."""
 
 
+class UnequalPartsError(OSError):
+    """The server would not join an upload's parts, as when it wants them all of one size."""
+
+
+class NoCredentialsError(OSError):
+    """The user has set up no credentials, as opposed to some that do not work."""
+
+
 def refusal(key: Key, status: int, code: str) -> OSError:
     """Returns the error for an HTTP status. The response's text may echo credentials: leave it."""
     answer = f"{key}: the server answered {status} {code}".rstrip()
@@ -106,11 +127,13 @@ def refusal(key: Key, status: int, code: str) -> OSError:
         return PastTheEndError(answer)
     if status == 501 or code == "NotImplemented":
         return UnsupportedError(answer)
-    if status in (408, 429, 500, 502, 503, 504):
+    if status == 429:
+        return ThrottledError(answer)
+    if status in (408, 500, 502, 503, 504):
         return PassingError(answer)
     return OSError(answer)
 
 
 def missing_bucket(key: Key) -> OSError:
     """Not a FileNotFoundError, which would turn every row into a reject and let the run go on."""
-    return OSError(f"The bucket {key.scheme}://{key.bucket} does not exist. Check its name.")
+    return OSError(f"The bucket {key.bucket_url} does not exist. Check its name.")

@@ -1,6 +1,8 @@
 """What storage on an object store promises besides. A subclass gives the fixture `server`."""
 
 import gc
+import gzip
+import io
 import json
 import multiprocessing
 import subprocess
@@ -10,11 +12,12 @@ import traceback
 
 import pytest
 
-from shardmill.storage import LockedError, Span, lease, objects, retry
+from shardmill.storage import FileTooLargeError, LockedError, Span, lease, objects, retry
 from shardmill.storage.concurrent import map_ahead
 from shardmill.storage.object_writer import PART_BYTES
 
 from storage.contract import DIGITS, StorageContract, noise
+from support import services
 from support.proxy import proxy_to
 from support.servers import ACCESS_KEY, SECRET_KEY
 
@@ -102,6 +105,85 @@ class ObjectStoreContract(StorageContract):
         with pytest.raises(OSError, match=r"503.*Gave up after 5 attempts") as caught:
             storage.fetch(digits, 10)
         assert not isinstance(caught.value, FileNotFoundError)
+
+    def test_throttling_is_outlasted_but_not_for_ever(self, storage, proxy, digits, monkeypatch):
+        proxy.inject(*[429] * 12, 500, 500, on="digits")
+        assert storage.read(digits) == DIGITS
+        monkeypatch.setattr(retry, "THROTTLED_PAUSES", 2)
+        proxy.inject(*[429] * 7, on="digits")
+        with pytest.raises(OSError, match=r"429.*after 7 attempts.*fewer workers"):
+            storage.read(digits)
+
+    def test_nothing_that_is_written_may_be_cached(self, storage, root, proxy, digits):
+        storage.swap(f"{root}/swapped", DIGITS, None)
+        storage.write(f"{root}/parts", bytes(PART_BYTES + 1))
+        storage.link(f"{root}/parts", f"{root}/linked")
+        directives = []
+
+        def watch(request, forward):
+            answer = forward(request)
+            if "Range" in request.headers:
+                directives.extend(v for k, v in answer.headers if k.lower() == "cache-control")
+            return answer
+
+        proxy.rule = watch
+        for name in ("digits", "swapped", "parts", "linked"):
+            storage.read(f"{root}/{name}", 0, 1)
+        assert directives == ["no-store"] * 4
+
+    def test_an_object_with_a_gzip_encoding_reads_as_its_content(self, storage, root, server):
+        data = DIGITS * 1000
+        path = server.publish(f"{root}/image.png", gzip.compress(data), "gzip")
+        assert storage.fetch(path, len(data)) == (data, storage.stat(path))
+        assert storage.read(path) == data
+        assert storage.read(path, 3, 4) == b"3456"
+        assert storage.read(path, 9997, 10) == b"789"
+        with storage.open(path) as file:
+            assert file.seek(-3, io.SEEK_END) == 9997
+            assert file.read() == b"789"
+            file.seek(0)
+            assert file.read() == data
+        with pytest.raises(FileTooLargeError, match=r"image\.png"):
+            storage.fetch(path, len(data) - 1)
+
+    @pytest.mark.parametrize(
+        ("name", "stored", "encoding"),
+        [
+            ("table.csv.gz", gzip.compress(DIGITS), "gzip"),
+            ("mislabelled.png", DIGITS, "gzip"),
+            ("unlabelled.png", gzip.compress(DIGITS), ""),
+        ],
+        ids=["named", "mislabelled", "unlabelled"],
+    )
+    def test_other_objects_read_as_stored(self, storage, root, server, name, stored, encoding):
+        path = server.publish(f"{root}/{name}", stored, encoding)
+        assert storage.fetch(path, 100)[0] == storage.read(path) == stored
+        assert storage.read(path, 3, 4) == stored[3:7]
+        assert storage.read(path, 100, 4) == b""
+
+    def test_a_damaged_encoding_is_a_bad_image_or_a_named_fault(self, storage, root, server):
+        stored = gzip.compress(DIGITS)[:-9]
+        path = server.publish(f"{root}/cut", stored, "gzip")
+        assert storage.fetch(path, 100)[0] == stored
+        with pytest.raises(OSError, match=r"cut has Content-Encoding: gzip.*Upload it again"):
+            storage.read(path)
+
+    def test_only_a_named_bucket_is_paid_for(self, storage, server, proxy, digits, monkeypatch):
+        bucket, own, billed = digits.removesuffix("/root/digits"), server.new_bucket(), []
+        proxy.rule = services.requester_pays(bucket, billed)
+        for request in (storage.stat, storage.read, storage.children):
+            with pytest.raises(OSError, match=f"SHARDMILL_REQUESTER_PAYS={bucket}"):
+                request(digits)
+        assert billed == []
+        project = "=my-project" if server.scheme == "gs" else ""
+        monkeypatch.setenv("SHARDMILL_REQUESTER_PAYS", f"s3://other, {bucket}/{project}")
+        storage.link(digits, f"{own}/copy")
+        assert storage.read(f"{own}/copy") == DIGITS
+        storage.write(f"{bucket}/large", bytes(PART_BYTES + 1))
+        storage.link(f"{bucket}/large", f"{bucket}/linked")
+        storage.delete(f"{bucket}/large")
+        assert storage.children(bucket) == ["linked"]
+        assert not any(own.partition("://")[2] in path for path in billed)
 
     def test_a_swap_whose_answer_was_lost_counts(self, storage, proxy, digits):
         version = storage.stat(digits).version

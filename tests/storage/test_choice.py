@@ -7,6 +7,7 @@ import pytest
 from shardmill import storage
 from shardmill.errors import UsageError
 from shardmill.storage import storage_for
+from shardmill.storage.access import Access
 
 
 def test_an_unknown_scheme_is_refused():
@@ -33,3 +34,18 @@ def test_local_paths_import_no_cloud_client():
     script = "import sys, shardmill.storage as s; s.storage_for('/'); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"boto3", "google.cloud.storage", "apache_beam"}.isdisjoint(modules)
+
+
+@pytest.mark.parametrize(
+    ("variable", "entry"),
+    [
+        ("SHARDMILL_ANONYMOUS", "true"),
+        ("SHARDMILL_ANONYMOUS", "s3://bucket/folder"),
+        ("SHARDMILL_REQUESTER_PAYS", "gs://bucket"),
+        ("SHARDMILL_REQUESTER_PAYS", "s3://bucket=project"),
+    ],
+)
+def test_a_mistaken_list_of_buckets_is_refused(monkeypatch, variable, entry):
+    monkeypatch.setenv(variable, f"s3://good,{entry}")
+    with pytest.raises(UsageError, match=f"{variable} has '{entry}'. Write s3://BUCKET or"):
+        Access.here()

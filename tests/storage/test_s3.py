@@ -1,10 +1,21 @@
-import pytest
+import gzip
+from unittest import mock
 
+import apache_beam as beam
+import pytest
+from apache_beam.metrics import MetricsFilter
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from shardmill import Spec, transforms
+from shardmill.storage import Span, object_writer, throttling
+from shardmill.storage.concurrent import map_ahead
 from shardmill.storage.objects import ObjectStorage
 from shardmill.storage.s3 import S3Store
 
+from storage.contract import DIGITS, noise
 from storage.object_contract import ObjectStoreContract
-from support.proxy import Answer
+from support import builds, photos, services
+from support.comparisons import shards, upload
 from support.servers import s3_server
 
 
@@ -43,8 +54,7 @@ class TestS3Storage(ObjectStoreContract):
         def overtaken(request, forward):
             methods.append(request.method)
             if request.method == "POST" and request.headers["If-Match"] == version:
-                text = f"<Error><Code>{code}</Code></Error>".encode()
-                return Answer(status, [], text, len(text))
+                return services.s3_error(request, status, code)
             return forward(request)
 
         storage.write(f"{root}/source", bytes(6 << 20))
@@ -52,3 +62,113 @@ class TestS3Storage(ObjectStoreContract):
         assert not storage.link_if(f"{root}/source", digits, version)
         assert storage.stat(digits).version == version
         assert methods.count("DELETE") == 1
+
+    def test_slow_down_is_throttling_even_with_no_body(self, storage, proxy, digits):
+        left = {"HEAD": 8, "GET": 8}
+
+        def busy(request, forward):
+            left[request.method] -= 1
+            is_busy = left[request.method] > 0
+            return services.s3_error(request, 503, "SlowDown") if is_busy else forward(request)
+
+        proxy.rule = busy
+        assert storage.stat(digits).size == len(storage.read(digits)) == 10
+
+    def test_a_gateway_with_no_server_behind_it_is_not_throttling(self, storage, proxy, digits):
+        proxy.inject(*[503] * 5, on="digits")
+        with pytest.raises(OSError, match="Gave up after 5 attempts"):
+            storage.stat(digits)
+
+    @pytest.mark.parametrize("hides_absence", [False, True])
+    def test_a_policy_for_one_folder(self, storage, root, proxy, digits, hides_absence):
+        proxy.rule = services.s3_policy(root, denied="digits", hides_absence=hides_absence)
+        assert storage.stat(root) is None
+        assert storage.stat(f"{root}/digit") is None
+        with pytest.raises(FileNotFoundError):
+            storage.fetch(f"{root}/digit", 10)
+        for path in (digits, f"{root}-beside/image.jpg"):
+            for request in (storage.stat, lambda path: storage.fetch(path, 10)):
+                with pytest.raises(PermissionError, match=f"{path}: the server answered 403"):
+                    request(path)
+
+    def test_a_build_under_a_policy_from_encoded_images(self, root, server, proxy, tmp_path):
+        folder = tmp_path / "photos"
+        photos.class_folders(folder, count=6)
+        for image in folder.glob("*/*"):
+            encoded = gzip.compress(image.read_bytes())
+            server.publish(f"{root}/in/{image.relative_to(folder)}", encoded, "gzip")
+        proxy.rule = services.s3_policy(f"{root}/in", f"{root}/out", hides_absence=True)
+        builds.build(f"{root}/in", f"{root}/out")
+        builds.build(folder, tmp_path / "out")
+        assert shards(f"{root}/out") == shards(tmp_path / "out")
+
+    def test_a_directory_bucket_is_listed_by_whole_folders(self, storage, root, proxy):
+        proxy.rule = services.s3_directory_bucket
+        assert storage.stat(root) is None
+        assert not storage.is_folder(root)
+
+    def test_a_server_that_wants_equal_parts_gets_them(self, storage, root, proxy):
+        data = noise(7 << 20)
+        storage.write(f"{root}/piece", data)
+        proxy.rule = services.s3_equal_parts()
+        parts = [Span(f"{root}/piece", 0, 6 << 20), Span(f"{root}/piece", 0, 7 << 20)]
+        storage.concatenate(f"{root}/joined", parts)
+        assert storage.read(f"{root}/joined") == data[: 6 << 20] + data
+
+    def test_a_file_too_large_for_equal_parts_says_so(self, storage, root, proxy, monkeypatch):
+        monkeypatch.setattr(object_writer, "_PARTS_PER_DOUBLING", 1)
+        proxy.rule = services.s3_equal_parts()
+        with pytest.raises(OSError, match=r"large: .*R2.*--max-shard-size"):
+            storage.write(f"{root}/large", bytes(17 << 20))
+
+    def test_with_no_credentials_public_objects_are_read(self, root, server, without_keys):
+        path = server.publish(f"{root}/public", DIGITS)
+        assert without_keys.read(path) == DIGITS
+        assert without_keys.children(root) == ["public"]
+        with pytest.raises(OSError, match="NoCredentialsError"):
+            without_keys.write(f"{root}/new", b"")
+
+    def test_credentials_are_sought_once_and_again_after_a_refusal(
+        self, root, server, digits, without_keys, monkeypatch
+    ):
+        path, connect = server.publish(f"{root}/public", DIGITS), mock.Mock(wraps=S3Store)
+        keyless = ObjectStorage(connect)
+        assert list(map_ahead(keyless.read, [path] * 8, 8)) == [DIGITS] * 8
+        assert connect.call_args_list == [mock.call(anonymous=False), mock.call(anonymous=True)]
+        with pytest.raises(PermissionError, match="AWS_PROFILE"):
+            keyless.read(digits)
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "a")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "b")
+        assert keyless.read(digits) == DIGITS
+
+    def test_only_a_named_bucket_is_anonymous(self, storage, root, server, proxy, monkeypatch):
+        bucket = server.new_bucket()
+        path = server.publish(f"{bucket}/public", DIGITS)
+        proxy.rule = services.closed_to_credentials(bucket)
+        with pytest.raises(PermissionError, match=f"SHARDMILL_ANONYMOUS={bucket}"):
+            storage.read(path)
+        monkeypatch.setenv("SHARDMILL_ANONYMOUS", bucket)
+        storage.link(path, f"{root}/copy")
+        assert storage.read(f"{root}/copy") == DIGITS
+
+    def test_a_job_takes_the_setting_along_and_counts_throttling(
+        self, root, proxy, tmp_path, monkeypatch
+    ):
+        photos.class_folders(tmp_path, count=6)
+        upload(tmp_path, root)
+        bucket = root.removesuffix("/root")
+        proxy.rule = services.requester_pays(bucket, [])
+        monkeypatch.setenv("SHARDMILL_REQUESTER_PAYS", bucket)
+        pipeline, spec = beam.Pipeline(options=PipelineOptions(builds.IN_PROCESS)), Spec()
+        manifests = pipeline | transforms.ReadManifest(root, spec) | transforms.AssignSplits(spec)
+        _, units = manifests | transforms.PlanShards(spec)
+        units | transforms.ReadImages()
+        monkeypatch.delenv("SHARDMILL_REQUESTER_PAYS")
+        monkeypatch.setattr(throttling, "_paused_until", 0.0)
+        proxy.inject(429, on="list-type")
+        proxy.inject(429, 429, on="/root/cat/")
+        wanted = MetricsFilter().with_namespace("gcsio").with_name("cumulativeThrottlingSeconds")
+        counters = pipeline.run().metrics().query(wanted)["counters"]
+        seconds = {each.key.step.partition("/")[0]: each.committed for each in counters}
+        assert seconds.keys() == {"ReadManifest", "ReadImages"}
+        assert min(seconds.values()) >= 1

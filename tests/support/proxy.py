@@ -98,6 +98,11 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     server: Proxy
 
+    def handle(self) -> None:
+        # A client may drop a connection whose answer it does not need.
+        with contextlib.suppress(ConnectionResetError):
+            super().handle()
+
     def relay(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.client_ports.append(self.client_address[1])

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import sys
+import urllib.parse
 import urllib.request
 import uuid
 from collections.abc import Iterator
@@ -61,6 +62,22 @@ class Server(NamedTuple):
             request = urllib.request.Request(f"{self.url}/storage/v1/b", body, headers)
         urllib.request.urlopen(request).close()
         return f"{self.scheme}://{name}"
+
+    def publish(self, url: str, data: bytes, encoding: str = "") -> str:
+        """Stores a public object as another program would, with no Cache-Control."""
+        bucket, _, name = url.partition("://")[2].partition("/")
+        headers = {"Content-Type": "application/octet-stream"}
+        if self.scheme == "s3":
+            headers["x-amz-acl"] = "public-read"
+            headers |= {"Content-Encoding": encoding} if encoding else {}
+            method, target = "PUT", f"{bucket}/{name}"
+        else:
+            query = {"uploadType": "media", "name": name, "contentEncoding": encoding}
+            method = "POST"
+            target = f"upload/storage/v1/b/{bucket}/o?{urllib.parse.urlencode(query)}"
+        request = urllib.request.Request(f"{self.url}/{target}", data, headers, method=method)
+        urllib.request.urlopen(request).close()
+        return url
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
