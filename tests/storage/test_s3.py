@@ -1,4 +1,3 @@
-import gzip
 from unittest import mock
 
 import apache_beam as beam
@@ -7,15 +6,15 @@ from apache_beam.metrics import MetricsFilter
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from shardmill import Spec, transforms
-from shardmill.storage import Span, object_writer, throttling
+from shardmill.storage import throttling
 from shardmill.storage.concurrent import map_ahead
 from shardmill.storage.objects import ObjectStorage
 from shardmill.storage.s3 import S3Store
 
-from storage.contract import DIGITS, noise
+from storage.contract import DIGITS
 from storage.object_contract import ObjectStoreContract
 from support import builds, photos, services
-from support.comparisons import shards, upload
+from support.comparisons import upload
 from support.servers import s3_server
 
 
@@ -91,35 +90,10 @@ class TestS3Storage(ObjectStoreContract):
                 with pytest.raises(PermissionError, match=f"{path}: the server answered 403"):
                     request(path)
 
-    def test_a_build_under_a_policy_from_encoded_images(self, root, server, proxy, tmp_path):
-        folder = tmp_path / "photos"
-        photos.class_folders(folder, count=6)
-        for image in folder.glob("*/*"):
-            encoded = gzip.compress(image.read_bytes())
-            server.publish(f"{root}/in/{image.relative_to(folder)}", encoded, "gzip")
-        proxy.rule = services.s3_policy(f"{root}/in", f"{root}/out", hides_absence=True)
-        builds.build(f"{root}/in", f"{root}/out")
-        builds.build(folder, tmp_path / "out")
-        assert shards(f"{root}/out") == shards(tmp_path / "out")
-
     def test_a_directory_bucket_is_listed_by_whole_folders(self, storage, root, proxy):
         proxy.rule = services.s3_directory_bucket
         assert storage.stat(root) is None
         assert not storage.is_folder(root)
-
-    def test_a_server_that_wants_equal_parts_gets_them(self, storage, root, proxy):
-        data = noise(7 << 20)
-        storage.write(f"{root}/piece", data)
-        proxy.rule = services.s3_equal_parts()
-        parts = [Span(f"{root}/piece", 0, 6 << 20), Span(f"{root}/piece", 0, 7 << 20)]
-        storage.concatenate(f"{root}/joined", parts)
-        assert storage.read(f"{root}/joined") == data[: 6 << 20] + data
-
-    def test_a_file_too_large_for_equal_parts_says_so(self, storage, root, proxy, monkeypatch):
-        monkeypatch.setattr(object_writer, "_PARTS_PER_DOUBLING", 1)
-        proxy.rule = services.s3_equal_parts()
-        with pytest.raises(OSError, match=r"large: .*R2.*--max-shard-size"):
-            storage.write(f"{root}/large", bytes(17 << 20))
 
     def test_with_no_credentials_public_objects_are_read(self, root, server, without_keys):
         path = server.publish(f"{root}/public", DIGITS)

@@ -1,4 +1,4 @@
-"""Whole builds from buckets as other people's tools leave them."""
+"""Whole builds and large files, on servers that keep the real services' rules."""
 
 import gzip
 import io
@@ -7,12 +7,15 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from shardmill.storage import storage_for
+from shardmill.storage import Span, object_writer, storage_for
 
+from storage.contract import noise
 from support import builds, photos, services
 from support.comparisons import described, shards, upload
 from support.proxy import proxy_to
 from support.servers import gcs_server, s3_server
+
+on_s3 = pytest.mark.parametrize("server", [s3_server], indirect=True)
 
 
 @pytest.fixture(scope="module", params=[s3_server, gcs_server])
@@ -25,6 +28,11 @@ def server(request, tmp_path_factory):
 def proxy(server):
     with proxy_to(server.port) as proxy, server._replace(port=proxy.server_port).in_use():
         yield proxy
+
+
+@pytest.fixture
+def root(server):
+    return f"{server.new_bucket()}/root"
 
 
 @pytest.fixture(scope="module")
@@ -85,3 +93,34 @@ def test_an_overwrite_behind_a_cache(local, tmp_path):
         assert described(out)["generation"] == 2
         assert shards(out) == shards(tmp_path / "new")
         assert builds.shardmill("verify", out).status == 0
+
+
+@on_s3
+def test_a_build_under_a_policy_from_encoded_images(root, server, proxy, tmp_path):
+    folder = tmp_path / "photos"
+    photos.class_folders(folder, count=6)
+    for image in folder.glob("*/*"):
+        encoded = gzip.compress(image.read_bytes())
+        server.publish(f"{root}/in/{image.relative_to(folder)}", encoded, "gzip")
+    proxy.rule = services.s3_policy(f"{root}/in", f"{root}/out", hides_absence=True)
+    builds.build(f"{root}/in", f"{root}/out")
+    builds.build(folder, tmp_path / "out")
+    assert shards(f"{root}/out") == shards(tmp_path / "out")
+
+
+@on_s3
+def test_a_server_that_wants_equal_parts_gets_them(root, proxy):
+    data = noise(7 << 20)
+    storage_for(root).write(f"{root}/piece", data)
+    proxy.rule = services.s3_equal_parts()
+    parts = [Span(f"{root}/piece", 0, 6 << 20), Span(f"{root}/piece", 0, 7 << 20)]
+    storage_for(root).concatenate(f"{root}/joined", parts)
+    assert storage_for(root).read(f"{root}/joined") == data[: 6 << 20] + data
+
+
+@on_s3
+def test_a_file_too_large_for_equal_parts_says_so(root, proxy, monkeypatch):
+    monkeypatch.setattr(object_writer, "_PARTS_PER_DOUBLING", 1)
+    proxy.rule = services.s3_equal_parts()
+    with pytest.raises(OSError, match=r"large: .*R2.*--max-shard-size"):
+        storage_for(root).write(f"{root}/large", bytes(17 << 20))
