@@ -7,6 +7,7 @@ from shardmill.dataset.info import DatasetInfo
 from shardmill.dataset.staging import StagedShard
 from shardmill.storage import paths
 from shardmill.transforms.plumbing import workspace_for
+from shardmill.transforms.stores import using_stores
 
 
 @beam.typehints.with_input_types(StagedShard)
@@ -35,4 +36,6 @@ class CommitDataset(beam.PTransform):
 
     def expand(self, shards: beam.PCollection) -> beam.PCollection:
         staged = beam.pvalue.AsList(shards)
-        return self._plan | beam.Map(commit_dataset, staged, self._workspace, self._replaces)
+        return self._plan | beam.Map(
+            using_stores(commit_dataset), staged, self._workspace, self._replaces
+        )

@@ -11,8 +11,7 @@ from shardmill.dataset.duplicates import digest_rows, handle_duplicates
 from shardmill.records.loading import columns_to_load
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
-from shardmill.storage.access import Access
-from shardmill.transforms.throttling import counting_throttling
+from shardmill.transforms.stores import using_stores
 
 _BATCH_ROWS = 256
 
@@ -32,9 +31,15 @@ class FindDuplicates(beam.PTransform):
     def expand(self, manifests: beam.PCollection) -> beam.PCollection:
         if self._policy == "report":
             return manifests
-        batches = manifests | beam.FlatMap(_batches) | beam.GroupByKey()
-        origins = batches | beam.FlatMap(_digest, Access.here())
-        return manifests | beam.Map(_handle, beam.pvalue.AsIter(origins), self._policy)
+        origins = (
+            manifests
+            | beam.FlatMap(_batches)
+            | beam.GroupByKey()
+            | beam.FlatMap(using_stores(_digest))
+        )
+        return manifests | beam.Map(
+            using_stores(_handle), beam.pvalue.AsIter(origins), self._policy
+        )
 
 
 def _batches(manifest: Manifest) -> Iterator[tuple[int, Any]]:
@@ -45,12 +50,10 @@ def _batches(manifest: Manifest) -> Iterator[tuple[int, Any]]:
         yield start, (rows.take(positions), manifest.arrays)
 
 
-def _digest(group: tuple[int, Iterable[Any]], access: Access) -> Iterator[tuple[int, Any]]:
-    access.adopt()
+def _digest(group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, Any]]:
     start, batches = group
-    with counting_throttling():
-        for rows, arrays in batches:
-            yield start, digest_rows(rows, arrays)
+    for rows, arrays in batches:
+        yield start, digest_rows(rows, arrays)
 
 
 def _handle(manifest: Manifest, origins: Iterable[tuple[int, Any]], policy: str) -> Manifest:

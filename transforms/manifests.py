@@ -13,8 +13,8 @@ from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits.assign import assign_splits
 from shardmill.storage import paths
-from shardmill.storage.access import Access
-from shardmill.transforms.throttling import counting_throttling
+from shardmill.transforms.plumbing import workspace_for
+from shardmill.transforms.stores import using_stores
 
 
 @beam.typehints.with_output_types(Manifest)
@@ -42,7 +42,7 @@ class ReadManifest(beam.PTransform):
         return (
             begin
             | beam.Impulse()
-            | beam.Map(_read, self._source, self._spec, self._out, self._append, Access.here())
+            | beam.Map(using_stores(_read), self._source, self._spec, self._out, self._append)
         )
 
 
@@ -53,10 +53,12 @@ class UnpackArrays(beam.PTransform):
 
     def __init__(self, out: paths.PathLike) -> None:
         super().__init__()
-        self._workspace = Workspace.at(out)
+        self._out = paths.absolute(out)
 
     def expand(self, manifests: beam.PCollection) -> beam.PCollection:
-        return manifests | beam.Map(_unpack, self._workspace, Access.here())
+        return manifests | beam.Map(
+            using_stores(_unpack), workspace_for(manifests.pipeline, self._out)
+        )
 
 
 @beam.typehints.with_input_types(Manifest)
@@ -72,18 +74,12 @@ class AssignSplits(beam.PTransform):
         return manifests | beam.Map(assign_splits, self._spec)
 
 
-@counting_throttling()
-def _read(
-    _: bytes, source: str, spec: Spec, out: list[str], append: bool, access: Access
-) -> Manifest:
-    access.adopt()
+def _read(_: bytes, source: str, spec: Spec, out: list[str], append: bool) -> Manifest:
     if not (append and out):
         return load_source(source, spec, out)
     published = Published.at(out[0])
     return skip_known_rows(load_source(source, spec, out, published), published)
 
 
-@counting_throttling()
-def _unpack(manifest: Manifest, workspace: Workspace, access: Access) -> Manifest:
-    access.adopt()
+def _unpack(manifest: Manifest, workspace: Workspace) -> Manifest:
     return dataclasses.replace(manifest, arrays=unpack_arrays(manifest.arrays, workspace.arrays))

@@ -16,6 +16,7 @@ from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.storage import paths
 from shardmill.transforms.plumbing import Pair, Spread, workspace_for
+from shardmill.transforms.stores import using_stores
 
 
 class PlanShards(beam.PTransform):
@@ -47,8 +48,12 @@ class ResumeUnits(beam.PTransform):
         self._workspace, self._plan = workspace_for(plan.pipeline, out), plan
 
     def expand(self, units: beam.PCollection) -> Pair:
-        earlier = self._plan | beam.Map(open_workspace, self._workspace).with_output_types(Any)
-        resume = beam.FlatMap(_resume, beam.pvalue.AsSingleton(earlier), self._workspace)
+        earlier = self._plan | beam.Map(
+            using_stores(open_workspace), self._workspace
+        ).with_output_types(Any)
+        resume = beam.FlatMap(
+            using_stores(_resume), beam.pvalue.AsSingleton(earlier), self._workspace
+        )
         resumed = units | resume.with_outputs("done", main="left")
         resumed.left.element_type, resumed.done.element_type = Unit, Receipt
         return resumed.left, resumed.done

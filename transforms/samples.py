@@ -10,8 +10,7 @@ from shardmill.records.sample import Record, Sample
 from shardmill.records.serializing import serialize_sample
 from shardmill.shards.units import Unit
 from shardmill.spec import Spec
-from shardmill.storage.access import Access
-from shardmill.transforms.throttling import counting_throttling
+from shardmill.transforms.stores import using_stores
 
 
 @beam.typehints.with_input_types(Unit)
@@ -20,7 +19,7 @@ class ReadImages(beam.PTransform):
     """Reads each row's image and mask, keeping reads in flight on object stores."""
 
     def expand(self, units: beam.PCollection) -> beam.PCollection:
-        return units | beam.FlatMap(_load, Access.here())
+        return units | beam.FlatMap(using_stores(_load))
 
 
 @beam.typehints.with_input_types(Unit)
@@ -29,7 +28,7 @@ class ReadArrays(beam.PTransform):
     """Reads each row of each array."""
 
     def expand(self, units: beam.PCollection) -> beam.PCollection:
-        return units | beam.FlatMap(_load, Access.here())
+        return units | beam.FlatMap(using_stores(_load))
 
 
 @beam.typehints.with_input_types(Sample)
@@ -75,7 +74,5 @@ class SerializeExamples(beam.PTransform):
         return samples | beam.Map(serialize_sample, self._spec)
 
 
-def _load(unit: Unit, access: Access) -> Iterator[Sample]:
-    access.adopt()
-    with counting_throttling():
-        yield from load_rows(unit.rows.to_pylist(), unit.arrays, unit.slots())
+def _load(unit: Unit) -> Iterator[Sample]:
+    yield from load_rows(unit.rows.to_pylist(), unit.arrays, unit.slots())

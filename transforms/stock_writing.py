@@ -18,6 +18,7 @@ from shardmill.shards.reading_back import read_back
 from shardmill.spec import Spec
 from shardmill.storage import paths
 from shardmill.transforms.plumbing import workspace_for
+from shardmill.transforms.stores import using_stores
 
 
 @beam.typehints.with_input_types(Record)
@@ -67,7 +68,9 @@ class WriteShardsWithBeam(beam.PTransform):
             for split, count in self._shards.items()
         ]
         sides = [beam.pvalue.AsIter(each) for each in (records | beam.Map(_entry), *finished)]
-        return self._plan | beam.FlatMap(_read_back, folder, self._limit, self._workspace, *sides)
+        return self._plan | beam.FlatMap(
+            using_stores(_read_back), folder, self._limit, self._workspace, *sides
+        )
 
 
 def _payload_in(record: Record, split: str) -> Iterator[bytes]:

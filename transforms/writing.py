@@ -17,7 +17,9 @@ from shardmill.shards.pieces import PieceWriter, Sink, settle_unit
 from shardmill.shards.plan import Plan
 from shardmill.shards.receipts import Receipt, load_entries
 from shardmill.storage import paths
+from shardmill.storage.access import Access
 from shardmill.transforms.plumbing import Spread, workspace_for
+from shardmill.transforms.stores import stores_in_use, using_stores
 
 
 @beam.typehints.with_input_types(Record)
@@ -58,30 +60,34 @@ class WriteShards(beam.io.WriteToTFRecord):
             receipts
             | "KeyByUnit" >> beam.Map(_by_unit)
             | "GroupByUnit" >> beam.GroupByKey()
-            | "SettleUnits" >> beam.Map(_settle, workspace, self._sink)
+            | "SettleUnits" >> beam.Map(using_stores(_settle), workspace, self._sink)
         )
         return (
             self._plan
             | "PackShards"
-            >> beam.FlatMap(_pack, beam.pvalue.AsList(settled), self._limit, workspace)
+            >> beam.FlatMap(
+                using_stores(_pack), beam.pvalue.AsList(settled), self._limit, workspace
+            )
             | Spread(PackedShard)
-            | "JoinShards" >> beam.Map(join_shard, workspace)
+            | "JoinShards" >> beam.Map(using_stores(join_shard), workspace)
         )
 
 
 @beam.typehints.with_output_types(Receipt)
 class _WritePieces(beam.DoFn):
     def __init__(self, workspace: Workspace, sink: Sink) -> None:
-        self._workspace, self._sink = workspace, sink
+        self._workspace, self._sink, self._access = workspace, sink, Access.here()
 
     def start_bundle(self) -> None:
+        self._access.adopt()
         self._writer = PieceWriter(self._workspace, self._sink)
 
     def process(self, record: Record) -> list[Receipt]:
         return self._writer.write(record)
 
     def finish_bundle(self) -> Iterator[Receipt]:
-        return map(GlobalWindows.windowed_value, self._writer.close())
+        with stores_in_use(self._access):
+            return map(GlobalWindows.windowed_value, self._writer.close())
 
 
 def _by_unit(receipt: Receipt) -> tuple[int, Receipt]:

@@ -14,6 +14,7 @@ from shardmill.dataset.published import damaged_files
 from shardmill.dataset.snapshot import Snapshot
 from shardmill.dataset.workspace import Workspace
 from shardmill.errors import DataError, first_few
+from shardmill.storage import retry
 from shardmill.storage.protocol import LockedError, LostLockError
 
 
@@ -33,8 +34,9 @@ def exclusive(workspace: Workspace) -> Iterator[Snapshot]:
                 runs.issue_ticket(workspace)
                 yield base
             finally:
-                runs.retire(workspace)
-                storage.delete(workspace.bulletin)
+                with retry.impatient():
+                    runs.retire(workspace)
+                    storage.delete(workspace.bulletin)
     except LockedError as error:
         raise DataError(
             f"Another run is writing to {workspace.out}: {error}. Wait for it, or end it."

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import random
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -18,6 +19,7 @@ PAUSE_SECONDS: tuple[float, ...] = (0.1, 0.2, 0.5, 1, 2, 4, 8, 15, 30)
 THROTTLED_PAUSES = 38
 
 _is_patient = ContextVar("is_patient", default=True)
+_called_off: ContextVar[threading.Event | None] = ContextVar("called_off", default=None)
 
 
 class PassingError(OSError):
@@ -47,7 +49,15 @@ def retried(request: Callable[[], Result]) -> Result:
         pause = random.uniform(longest / 2, longest)
         if is_throttled:
             throttling.note_pause(pause)
-        time.sleep(pause)
+        if (called_off := _called_off.get()) is None:
+            time.sleep(pause)
+        elif called_off.wait(pause):
+            raise OSError("The request was called off.")
+
+
+def give_up_at(event: threading.Event) -> None:
+    """For a background thread: once the event is set, its requests are not tried again."""
+    _called_off.set(event)
 
 
 @contextlib.contextmanager

@@ -8,9 +8,11 @@ import json
 import math
 import os
 import random
+import tempfile
 import uuid
 import zlib
 from collections import Counter
+from importlib import metadata
 
 import pytest
 
@@ -124,14 +126,19 @@ def server(tmp_path_factory):
 def make_race(request, tmp_path, monkeypatch):
     def make(place, kind, on_cluster=True):
         if place == "disk":
-            world = Disk(tmp_path / "out", monkeypatch)
+            world = Disk(f"{folder}/out", monkeypatch)
         else:
             world = Bucket(request.getfixturevalue("server"), monkeypatch, place == "s3-replayed")
         return Race(world, kind, tmp_path / "source", on_cluster)
 
     monkeypatch.setattr(uuid, "uuid4", repeatable_uuid)
     monkeypatch.setattr(verifying, "map_ahead", lambda function, items, _: map(function, items))
-    return make
+    # These two only save time.
+    monkeypatch.setattr(metadata, "version", functools.cache(metadata.version))
+    with tempfile.TemporaryDirectory(
+        dir="/dev/shm" if os.path.isdir("/dev/shm") else None
+    ) as folder:
+        yield make
 
 
 @thorough

@@ -105,21 +105,16 @@ def two_switch_schedules(play):
     is passed over only if it differs from one that was played in operations that do not conflict.
     Returns the number played, and the number covered.
     """
-    played = covered = first_new = 0
-    for i in itertools.count():
-        if first_new is not None:
-            _, second, stopped_at = play(i, math.inf)
-            alone, j, played = second.trace, first_new, played + 1
-            while stopped_at and j is not None and j < len(alone):
-                first, _, _ = play(i, j)
-                j, played = _past_conflict(alone, j, first.trace[i:]), played + 1
-        else:
-            _, _, stopped_at = play(i, math.inf)
-            played += 1
-        covered += len(alone) + 1
+    played = covered = i = start = 0
+    while True:
+        _, second, stopped_at = play(i, math.inf)
+        played, covered, j = played + 1, covered + len(second.trace) + 1, start
         if stopped_at is None:
             return played, covered
-        first_new = _past_conflict(alone, 0, [stopped_at])
+        while j < len(second.trace):
+            first, _, _ = play(i, j)
+            played, j = played + 1, _past_conflict(second.trace, j, first.trace[i:])
+        i, start = i + 1, _past_conflict(second.trace, 0, [stopped_at])
 
 
 def _past_conflict(trace, start, others):
@@ -127,4 +122,4 @@ def _past_conflict(trace, start, others):
     for position in range(start, len(trace)):
         if any(map(trace[position].conflicts_with, others)):
             return position + 1
-    return None
+    return len(trace)

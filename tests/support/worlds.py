@@ -30,10 +30,7 @@ class Disk:
             **dict.fromkeys(_LOCAL_WRITES, lambda path, *_: ([], [path])),
             "delete_folder": lambda path: ([], [f"{path}/"]),
             "link_if": lambda source, path, _: ([source], [path]),
-            "concatenate": lambda path, parts: (
-                [],
-                [path, *(p.path for p in parts if p[1:] and not isinstance(p, bytes))],
-            ),
+            "concatenate": lambda path, parts: ([], [path, *_files_of(parts)]),
         }
         for name, touched in operations.items():
             monkeypatch.setattr(LocalStorage, name, self._stepped(name, touched))
@@ -130,3 +127,7 @@ def _set(objects, path, content):
     objects.pop(path, None)
     if content is not None:
         objects[path] = content
+
+
+def _files_of(parts):
+    return [part.path for part in parts if not isinstance(part, bytes)]

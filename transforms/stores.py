@@ -1,0 +1,53 @@
+"""What a stage needs around its requests to an object store."""
+
+import contextlib
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from apache_beam.metrics.execution import MetricsEnvironment
+from apache_beam.metrics.metricbase import MetricName
+
+from shardmill.storage import throttling
+from shardmill.storage.access import Access
+
+# The name under which Beam's own Cloud Storage client reports to Dataflow.
+_COUNTER = MetricName("gcsio", "cumulativeThrottlingSeconds")
+
+
+def using_stores(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a stage's function, when the graph is made, in `stores_in_use`."""
+    access = Access.here()
+
+    def call(*arguments: Any) -> Any:
+        with stores_in_use(access):
+            return function(*arguments)
+
+    def iterate(*arguments: Any) -> Iterator[Any]:
+        with stores_in_use(access):
+            yield from function(*arguments)
+
+    return functools.wraps(function)(iterate if inspect.isgeneratorfunction(function) else call)
+
+
+@contextlib.contextmanager
+def stores_in_use(access: Access) -> Iterator[None]:
+    """Takes on the launcher's settings, and tells the runner of throttling.
+
+    Dataflow would otherwise answer the slow progress with more workers.
+    """
+    access.adopt()
+    # Requests run in threads where a `Metrics.counter` would find no container, and count nothing.
+    container = MetricsEnvironment.current_container()
+    total = 0.0
+
+    def count(seconds: float) -> None:
+        nonlocal total
+        counted, total = math.ceil(total), total + seconds
+        if container is not None:
+            container.get_counter(_COUNTER).inc(math.ceil(total) - counted)
+
+    with throttling.reported_to(count):
+        yield
