@@ -159,7 +159,8 @@ def _delete(versions: Mapping[str, str], workspace: Workspace) -> None:
 
 def _give_up(journal: Journal, now: Snapshot) -> None:
     """For a commit whose staged files are damaged. A rerun redoes them."""
-    versions = now.versions_of(journal.early.keys() - now.file_names)
+    ours = {*journal.early, *runs.claimed_tickets(now.workspace)}
+    versions = now.versions_of(ours - now.file_names)
     if now.is_current():
         _delete(versions, now.workspace)
 
@@ -188,6 +189,7 @@ def _delete_strays(data: bytes, version: str, workspace: Workspace) -> None:
     now, ours = Snapshot.take(workspace), recognize_files(workspace)
     with contextlib.suppress(ValueError):
         ours.update(filter(paths.stays_inside, pydantic.TypeAdapter(list[str]).validate_json(data)))
+    ours.update(runs.claimed_tickets(workspace))
     versions = now.versions_of(ours - now.file_names)
     journal = workspace.storage.stat(workspace.journal)
     if journal and journal.version == version and not now.is_damaged:

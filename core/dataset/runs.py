@@ -47,7 +47,13 @@ def claim_ticket(workspace: Workspace) -> bool:
         return True
     if version := _unclaimed_version(workspace):
         workspace.storage.swap(workspace.ticket, _CLAIMED, version)
-    return _read_ticket(workspace)[0] not in (None, _OPEN)
+    return _is_claimed(workspace)
+
+
+def claimed_tickets(workspace: Workspace) -> list[str]:
+    """Their paths, relative to the dataset's folder."""
+    claimed = filter(_is_claimed, all_runs(workspace))
+    return [run.ticket.removeprefix(workspace.path("")) for run in claimed]
 
 
 def revoke_ticket(workspace: Workspace) -> None:
@@ -99,6 +105,11 @@ def _read_ticket(workspace: Workspace) -> tuple[bytes | None, str | None]:
         data, found = workspace.storage.fetch(workspace.ticket, _LONGEST_TICKET_BYTES)
         return data, found.version
     return None, None
+
+
+def _is_claimed(workspace: Workspace) -> bool:
+    """A damaged ticket counts, since that is the safe mistake."""
+    return _read_ticket(workspace)[0] not in (None, _OPEN)
 
 
 def _unclaimed_version(workspace: Workspace) -> str | None:

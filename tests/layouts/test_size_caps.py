@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -104,6 +106,25 @@ def test_the_rotating_writer_numbers_on_and_never_overwrites(tmp_path):
         assert payloads(tmp_path / expected) == [example.SerializeToString()]
     RotatingWriter(tmp_path, "a-{index:03d}.tfr", "1MB").close()
     assert ((tmp_path / "a-004.tfr").read_text(), len(list(tmp_path.iterdir()))) == ("old", 5)
+
+
+def test_the_rotating_writer_never_shows_an_unfinished_file(tmp_path, monkeypatch):
+    seen = set()
+
+    def then_look(operation):
+        def look(*arguments):
+            result = operation(*arguments)
+            seen.update(len(payloads(path)) for path in tmp_path.glob("[!.]*"))
+            return result
+
+        return look
+
+    for name in ("link", "replace", "open"):
+        monkeypatch.setattr(os, name, then_look(getattr(os, name)))
+    with RotatingWriter(tmp_path, "{index}", 100) as writer:
+        for _ in range(2):
+            writer.write(bytes(60))
+    assert seen == {1}
 
 
 def test_the_rotating_writer_warns_of_a_record_over_the_cap(tmp_path):

@@ -162,7 +162,7 @@ def test_a_commit_that_finds_another_generation(few, out, tmp_path, monkeypatch)
     at_unit(1, lambda: upload(tmp_path, out), monkeypatch)
     outcome = builds.shardmill("build", few[0], out)
     assert outcome.status == 1
-    assert "is not the one that this run started from" in outcome.err
+    assert "This run was overtaken by another" in outcome.err
     assert shards(out) == shards(tmp_path)
     assert builds.shardmill("verify", out).status == 0
 

@@ -1,4 +1,4 @@
-"""SIGKILL at random moments. `make test-kills` runs 200."""
+"""SIGKILL at random moments. `make test-kills` runs 1,000."""
 
 import contextlib
 import os
@@ -9,30 +9,45 @@ from collections import Counter
 import psutil
 import pytest
 
-from support.running import is_gone, started, wait_for
-from support.scenarios import KINDS, make_scenario
+from shardmill.storage import storage_for
 
-SEEDS, KILLS = (2, 100) if os.environ.get("SHARDMILL_MANY_KILLS") else (1, 3)
+from support.running import is_gone, started, wait_for
+from support.scenarios import KINDS, make_array_scenario, make_scenario
+from support.servers import s3_server
+
+# Each line is a test, and they are many so that two cores stay busy.
+LOTS = [("images", "disk", 3)]
+if os.environ.get("SHARDMILL_MANY_KILLS"):
+    LOTS = 2 * [("images", "s3", 50), ("arrays", "s3", 50)]
+    LOTS += 8 * [("images", "disk", 50), ("arrays", "disk", 50)]
+MAKERS = {"images": make_scenario, "arrays": make_array_scenario}
 
 
 def has_begun(out):
-    return (out / ".shardmill/*/pieces").exists()
+    """Whether a run has written anything in a folder of its own."""
+    return storage_for(str(out)).subfolders(f"{out}/.shardmill")
+
+
+def watch_for(condition, out):
+    """A server that is asked without a pause has no time left for the build."""
+    wait_for(condition, pause=0.002 if os.path.isabs(out) else 0.04)
 
 
 def working_seconds(scenario, out):
-    """From the first piece to the end of an undisturbed run: the stretch worth killing in."""
+    """From the first write to the end of an undisturbed run: the stretch worth killing in."""
     with started(*scenario.words(scenario.fresh_copy(out))) as launcher:
-        wait_for(lambda: has_begun(out))
+        watch_for(lambda: has_begun(out), out)
         begun = time.monotonic()
-        wait_for(lambda: not (out / ".shardmill").exists())
+        watch_for(lambda: not storage_for(str(out)).is_folder(f"{out}/.shardmill"), out)
+        ended = time.monotonic()
         assert launcher.wait() == 0
-    return time.monotonic() - begun
+    return ended - begun
 
 
 def kill_once(scenario, out, delay, chance):
     """Kills one process or all of them. Returns whether any was still there to kill."""
     with started(*scenario.words(scenario.fresh_copy(out))) as launcher:
-        wait_for(lambda: has_begun(out) or launcher.poll() is not None)
+        watch_for(lambda: has_begun(out) or launcher.poll() is not None, out)
         family = [launcher, *launcher.children(recursive=True)] if launcher.poll() is None else []
         time.sleep(delay)
         alive = [process for process in family if not is_gone(process)]
@@ -44,16 +59,30 @@ def kill_once(scenario, out, delay, chance):
     return bool(alive)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
-def test_the_dataset_is_old_or_new_and_a_rerun_gives_the_right_bytes(seed, tmp_path):
-    scenarios = [make_scenario(kind, tmp_path / kind, rows=90, side=200) for kind in KINDS]
-    out, chance, tally = tmp_path / "out", random.Random(seed), Counter()
+@pytest.fixture
+def out(request, tmp_path):
+    if request.param == "disk":
+        yield tmp_path / "out"
+        return
+    with s3_server(tmp_path / "server") as server, server.in_use():
+        yield f"{server.new_bucket()}/out"
+
+
+@pytest.mark.parametrize(
+    ("seed", "rows", "out", "wanted"), [(n, *lot) for n, lot in enumerate(LOTS)], indirect=["out"]
+)
+def test_the_dataset_is_old_or_new_and_a_rerun_gives_the_right_bytes(
+    seed, rows, out, wanted, tmp_path
+):
+    size = {"rows": 90 if os.path.isabs(out) else 24, "side": 200}
+    scenarios = [MAKERS[rows](kind, tmp_path / kind, **size) for kind in KINDS]
+    chance, tally = random.Random(seed), Counter()
     seconds = working_seconds(scenarios[1], out)
-    while (kills := tally["old or absent"] + tally["new"]) < KILLS:
+    while (kills := tally["old or absent"] + tally["new"]) < wanted:
         scenario = scenarios[kills % len(scenarios)]
         if not kill_once(scenario, out, chance.uniform(0, seconds), chance):
             seconds *= 0.9
             continue
         tally[("old or absent", "new")[scenario.check_is_old_or_new(out)]] += 1
         tally["reruns that reused work"] += scenario.check_rerun(out)["reused"] > 0
-    print(f"{KILLS} kills, every rerun exact: {dict(tally)}")
+    print(f"{wanted} kills of {rows} in {out}, every rerun exact: {dict(tally)}")

@@ -10,7 +10,7 @@ from shardmill import DataError
 from shardmill.records import pictures
 from shardmill.storage.local import LocalStorage
 
-from support.builds import build, description, shard_bytes, shardmill, tree
+from support.builds import build, description, records_table, shard_bytes, shardmill, tree
 from support.photos import class_folders, draw, manifest, write_image
 
 ROWS = [(f"{index}.jpg", "ab"[index % 2]) for index in range(6)]
@@ -172,6 +172,22 @@ def test_files_reach_the_disk_before_the_description_names_them(table, tmp_path,
     monkeypatch.setattr(os, "link", watching(os.link))
     build(table, out, shards=2)
     assert checked == [True] * 7
+
+
+@pytest.mark.parametrize("keys", [{}, {"label_type": "multi"}])
+def test_a_copy_of_the_source_gives_the_same_description(keys, table, tmp_path):
+    copy = shutil.copytree(table.parent, tmp_path / "copy", copy_function=shutil.copy)
+    first, second = tmp_path / "first", tmp_path / "second"
+    build(table, first, shards=2, **keys)
+    build(copy / "t.csv", second, shards=2, **keys)
+    assert tree(first)["dataset.json"] == tree(second)["dataset.json"]
+    stamps = [{row["stamp"] for row in records_table(out)} for out in (first, second)]
+    assert (len(stamps[0]), stamps[0] & stamps[1]) == (6, set())
+    assert (
+        len({shard["table"]["crc32"] for shard in description(first)["splits"]["train"]["shards"]})
+        == 2
+    )
+    assert shardmill("verify", second).status == 0
 
 
 def test_arrays_are_compared_by_content(tmp_path):

@@ -101,7 +101,8 @@ class StorageContract:
         assert not storage.is_folder(f"{root}/a/1")
         assert storage.stat(f"{root}/a") is None
         assert storage.children(f"{root}/a") == ["1"]
-        assert storage.children(f"{root}/absent") == []
+        assert storage.subfolders(f"{root}/a") == ["b"]
+        assert storage.children(f"{root}/absent") == storage.subfolders(f"{root}/absent") == []
         assert sorted(storage.walk(f"{root}/a")) == ["1", "b/2"]
         storage.prune(f"{root}/ab")
         storage.delete_folder(f"{root}/a")
@@ -150,6 +151,21 @@ class StorageContract:
         storage.link(digits, f"{root}/target")
         storage.delete(digits)
         assert storage.read(f"{root}/target") == DIGITS
+
+    def test_a_conditional_link_or_delete_heeds_the_version(self, storage, root, digits):
+        path = f"{root}/new/target"
+        assert storage.link_if(digits, path, None)
+        first = storage.stat(path).version
+        storage.write(f"{root}/other", b"other")
+        assert not storage.link_if(f"{root}/other", path, None)
+        assert storage.link_if(f"{root}/other", path, first)
+        assert not storage.link_if(digits, path, first)
+        storage.delete_version(path, first)
+        assert storage.read(path) == b"other"
+        second = storage.stat(path).version
+        storage.delete_version(path, second)
+        assert not storage.link_if(digits, path, second)
+        assert sorted(storage.walk(root)) == ["digits", "other"]
 
     def test_a_held_lock_names_its_holder(self, storage, root):
         with storage.lock(f"{root}/lock", "the first run"):

@@ -12,9 +12,10 @@ import traceback
 
 import pytest
 
-from shardmill.storage import FileTooLargeError, LockedError, Span, lease, objects, retry
+from shardmill.storage import FileTooLargeError, Span, lease, objects, retry
 from shardmill.storage.concurrent import map_ahead
 from shardmill.storage.object_writer import PART_BYTES
+from shardmill.storage.protocol import LostLockError
 
 from storage.contract import DIGITS, StorageContract, noise
 from support import services
@@ -291,8 +292,16 @@ class ObjectStoreContract(StorageContract):
         # Waiting for the lease to lapse would have taken thousands of looks.
         assert len(proxy.client_ports) < 100
 
+    def test_a_holder_whose_successor_has_come_and_gone_says_so(self, storage, root):
+        with (
+            pytest.raises(LostLockError, match="since ended"),
+            storage.lock(f"{root}/lock", "slow"),
+        ):
+            storage.delete(f"{root}/lock")
+            raise FileNotFoundError("a piece that the successor cleared away")
+
     def test_a_displaced_holder_says_so_and_leaves_the_lock(self, storage, root, monkeypatch):
         monkeypatch.setattr(lease, "RENEW_SECONDS", 60)
-        with pytest.raises(LockedError, match="far away"), storage.lock(f"{root}/lock", "slow"):
+        with pytest.raises(LostLockError, match="far away"), storage.lock(f"{root}/lock", "slow"):
             storage.write(f"{root}/lock", foreign_claim())
         assert storage.read(f"{root}/lock") == foreign_claim()

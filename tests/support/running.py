@@ -10,11 +10,11 @@ import psutil
 from support.builds import COMMAND
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=120, pause=0.002):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.002)
+        time.sleep(pause)
     return result
 
 

@@ -4,9 +4,14 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardmill import load
+import numpy as np
 
-from support.builds import description, shardmill, tree
+from shardmill import load
+from shardmill.storage import storage_for
+from shardmill.storage.concurrent import map_ahead
+
+from support.builds import shardmill, tree
+from support.comparisons import described, upload
 from support.photos import class_folders
 
 KINDS = ("build", "overwrite", "append")
@@ -14,7 +19,10 @@ KINDS = ("build", "overwrite", "append")
 
 @dataclass
 class Scenario:
-    """`start` is the folder before the run, and `end` its files after an undisturbed one."""
+    """`start` is the folder before the run, and `end` its files after an undisturbed one.
+
+    An `out` is a Path, or the URL of a folder in a bucket.
+    """
 
     source: Path
     flags: tuple
@@ -23,8 +31,10 @@ class Scenario:
     readings: list
 
     def fresh_copy(self, out):
-        shutil.rmtree(out, ignore_errors=True)
-        return shutil.copytree(self.start, out)
+        storage_for(str(out)).delete_folder(str(out))
+        return (
+            shutil.copytree(self.start, out) if isinstance(out, Path) else upload(self.start, out)
+        )
 
     def words(self, out):
         return "build", self.source, out, *self.flags
@@ -37,37 +47,65 @@ class Scenario:
         """Returns what the rerun reported."""
         outcome = shardmill(*self.words(out), "--json")
         assert outcome.status == 0, outcome.err
-        files = tree(out)
+        files = tree(out) if isinstance(out, Path) else _objects(out)
         wrong = [name for name in files | self.end if files.get(name) != self.end.get(name)]
         assert not wrong, wrong
-        assert not (out / ".shardmill").exists()
+        assert not storage_for(str(out)).is_folder(f"{out}/.shardmill")
         return outcome.json
 
 
 def reading(out):
     """All that `load` gives, from a dataset that `verify` passes; None if there is no dataset."""
-    if not (out / "dataset.json").exists():
+    if not storage_for(str(out)).stat(f"{out}/dataset.json"):
         return None
     outcome = shardmill("verify", out)
     assert outcome.status == 0, outcome.err
     records = load(out).as_numpy_iterator()
-    return description(out)["generation"], [(r["id"], r["image"].tobytes()) for r in records]
+    return described(out)["generation"], [
+        {key: np.asarray(value).tobytes() for key, value in record.items()} for record in records
+    ]
 
 
 def make_scenario(kind, root, rows=12, side=16):
     """Each has a reject. The overwrite reuses two shards' names and leaves a third stale."""
-    source, start = class_folders(root / "source", rows), root / "start"
+    source = class_folders(root / "source", rows)
     (source / "cat/000.jpg").write_bytes(b"")
-    start.mkdir()
     common = "--max-rejects", 1, "--gzip"
-    flags = *common, "--resize", side, "--shards", 2
-    if kind == "overwrite":
-        assert shardmill("build", source, start, *common, "--resize", 8, "--shards", 3).status == 0
-    if kind == "append":
-        assert shardmill("build", source, start, *flags).status == 0
-        class_folders(source, rows, ["cat", "eel"], start=rows)
+    old, new = (*common, "--resize", 8, "--shards", 3), (*common, "--resize", side, "--shards", 2)
+    return _scenario(
+        kind, source, old, new, lambda: class_folders(source, rows, ["cat", "eel"], start=rows)
+    )
+
+
+def make_array_scenario(kind, root, rows=12, side=16):
+    """The same for a compressed .npz, which has to be unpacked first."""
+    values = np.random.default_rng(0).integers(0, 9, (2 * rows, side, side), np.uint8)
+    root.mkdir(parents=True, exist_ok=True)
+
+    def save(count):
+        np.savez_compressed(root / "source.npz", x=values[:count], out_y=np.arange(count))
+
+    save(rows)
+    return _scenario(
+        kind, root / "source.npz", ("--shards", 3), ("--shards", 2), lambda: save(2 * rows)
+    )
+
+
+def _scenario(kind, source, old_flags, flags, add_rows):
+    start = source.parent / "start"
+    start.mkdir()
     if kind != "build":
+        earlier = old_flags if kind == "overwrite" else flags
+        assert shardmill("build", source, start, *earlier).status == 0
         flags = *flags, f"--{kind}"
-    end = shutil.copytree(start, root / "end")
+    if kind == "append":
+        add_rows()
+    end = shutil.copytree(start, source.parent / "end")
     assert shardmill("build", source, end, *flags).status == 0
     return Scenario(source, flags, start, tree(end), [reading(start), reading(end)])
+
+
+def _objects(out):
+    storage = storage_for(out)
+    names = list(storage.walk(out))
+    return dict(zip(names, map_ahead(storage.read, (f"{out}/{n}" for n in names), 8), strict=True))

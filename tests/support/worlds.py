@@ -69,9 +69,9 @@ class Bucket:
     def __init__(self, server, monkeypatch, replays):
         bucket = server.new_bucket()
         self.out = f"{bucket}/out"
-        self._store, self._server = S3Store(), ObjectStorage(S3Store)
+        self._store, self._server = S3Store(anonymous=False), ObjectStorage(S3Store)
         self._objects, self._on_server, self._answers = {}, {}, {} if replays else None
-        stepped = ObjectStorage(lambda: self)
+        stepped = ObjectStorage(lambda **_: self)
         stepped.concurrency = 1
         # The lease is renewed by the clock. The protocol has to be safe without it anyway.
         stepped.lock = lambda *_: contextlib.nullcontext()
