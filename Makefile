@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 ENV := $(VENV)/.installed
 
-.PHONY: demo test test-faults test-install test-kills test-interop test-runners lint types clean bench
+.PHONY: demo test test-faults test-races test-install test-kills test-interop test-runners lint types clean bench
 
 $(ENV): pyproject.toml setup.py
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -19,11 +19,14 @@ test: $(ENV)
 test-faults: $(ENV)
 	$(BIN)/pytest --numprocesses 2 tests/scheduling/test_faults.py
 
+test-races: $(ENV)
+	SHARDMILL_ALL_RACES=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -rP --show-capture stdout tests/scheduling/test_races.py
+
 test-install: $(ENV)
 	$(BIN)/pytest tests/install
 
 test-kills: $(ENV)
-	SHARDMILL_MANY_KILLS=1 $(BIN)/pytest --numprocesses 2 -rP --show-capture stdout tests/scheduling/test_real_kills.py
+	SHARDMILL_MANY_KILLS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -rP --show-capture stdout tests/scheduling/test_real_kills.py
 
 # Google's libraries slow every import of Beam, so they get an environment laid over the first.
 $(VENV)/dataflow/.installed: $(ENV)
