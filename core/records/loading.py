@@ -8,6 +8,7 @@ import xxhash
 
 from shardmill import hashing
 from shardmill.errors import BadRowError
+from shardmill.file_versions import change_time
 from shardmill.limits import MAX_FILE_BYTES
 from shardmill.prefixes import PREPARED
 from shardmill.records.sample import Origin, Sample
@@ -49,14 +50,14 @@ def load_rows(
 
 
 def stamps_differ(rows: Sequence[Row], origins: Sequence[Origin], arrays: Arrays) -> list[int]:
-    """The positions of the rows whose files' sizes or modification times are not as they were."""
+    """The positions of the rows whose files may not be the ones that they were."""
+    pairs = zip(rows, origins, strict=True)
     if arrays:
-        by_source = _array_stamps(arrays)
-        stamps: Iterable[int] = (by_source[row["source"]] for row in rows)
+        stamps = _array_stamps(arrays)
+        holds: Iterable[bool] = (was.stamp in (stamps[row["source"]], None) for row, was in pairs)
     else:
-        stamps = map_ahead(_stamp_image, rows, _concurrency(rows))
-    pairs = enumerate(zip(stamps, origins, strict=True))
-    return [index for index, (stamp, origin) in pairs if origin.stamp not in (stamp, None)]
+        holds = map_ahead(lambda pair: _image_stamp_holds(*pair), pairs, _concurrency(rows))
+    return [index for index, held in enumerate(holds) if not held]
 
 
 def contents_differ(
@@ -86,14 +87,17 @@ def _files_of(row: Row) -> list[str]:
 
 
 def _load_image(row: Row, slot: Slot | None) -> Sample:
+    # Before the read, so that a write during it leaves a stamp that no longer holds.
+    places = _places(row)
     data, stat, fault = _fetch(row["path"])
     digest = hashing.digest(data) if data else None
     if not row["mask_path"]:
-        return Sample(data, row, slot, Origin(_stamp(stat), digest), reject=fault)
+        return Sample(data, row, slot, Origin(_image_stamp(places, [stat]), digest), reject=fault)
     mask, mask_stat, mask_fault = _fetch(row["mask_path"])
     if mask_fault and not fault:
         fault = BadRowError("bad_mask", f"{row['mask_path']}: {mask_fault.detail}")
-    origin = Origin(_stamp(stat, mask_stat), digest, hashing.digest(mask) if mask else None)
+    stamp = _image_stamp(places, [stat, mask_stat])
+    origin = Origin(stamp, digest, hashing.digest(mask) if mask else None)
     return Sample(data, row, slot, origin, mask, reject=fault)
 
 
@@ -110,20 +114,32 @@ def _fetch(path: str) -> tuple[bytes, Stat | None, BadRowError | None]:
     return data, stat, None if data else BadRowError("empty", "the file has no bytes")
 
 
-def _stamp_image(row: Row) -> int:
-    return _stamp(*(storage_for(path).stat(path) for path in _files_of(row)))
+def _image_stamp_holds(row: Row, origin: Origin) -> bool:
+    if origin.stamp is None:
+        return True
+    stats = [storage_for(path).stat(path) for path in _files_of(row)]
+    # Published stamps are never renewed, and those of release 0.1 have no places.
+    return origin.stamp in (_image_stamp([], stats), _image_stamp(_places(row), stats))
 
 
-def _stamp(*stats: Stat | None) -> int:
-    # With the version too, since an object store may keep time only to the second.
-    return xxhash.xxh3_64_intdigest(repr([stat and tuple(stat) for stat in stats]).encode())
+def _places(row: Row) -> list[tuple[str, int | None]]:
+    """What tells apart files of one size and modification time."""
+    return [(path, change_time(path)) for path in _files_of(row)]
+
+
+def _image_stamp(places: Sequence[object], stats: Sequence[Stat | None]) -> int:
+    return _stamp([*places, *(stat and tuple(stat) for stat in stats)])
 
 
 def _array_stamps(arrays: Arrays) -> dict[str, int]:
     return {
-        source: xxhash.xxh3_64_intdigest(repr([each.stamp for each in files.values()]).encode())
+        source: _stamp([each.version for each in files.values()])
         for source, files in arrays.items()
     }
+
+
+def _stamp(facts: Sequence[object]) -> int:
+    return xxhash.xxh3_64_intdigest(repr(facts).encode())
 
 
 def _concurrency(rows: Sequence[Row]) -> int:

@@ -1,11 +1,13 @@
 """Finds where each array's data lies, reading headers only."""
 
+import contextlib
 import itertools
 import math
 import struct
 import tokenize
 import zipfile
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -13,6 +15,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from shardmill.errors import DataError
+from shardmill.file_versions import Version
 from shardmill.sources.names import is_image_name
 from shardmill.storage import paths, storage_for
 
@@ -29,18 +32,20 @@ class ArrayFile:
     Attributes:
         offset: where the data starts in the file, unless it is `compressed`.
         member: the array's entry in a .npz, where `header_bytes` come before the data.
-        stamp: changes when the source file does.
+        version: the source file's, when its header was read.
+        is_copy: whether `path` is our own copy of that version, and not the source file.
     """
 
+    version: Version
     path: str
     offset: int
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     fortran_order: bool = False
-    stamp: str = ""
     member: str | None = None
     header_bytes: int = 0
     compressed: bool = False
+    is_copy: bool = False
 
     @property
     def row_bytes(self) -> int:
@@ -83,17 +88,16 @@ def _is_npy(name: str) -> bool:
 
 
 def _find_in_file(path: str) -> ArrayFile:
-    size, stamp = _size_and_stamp(path)
-    with storage_for(path).open(path) as file:
-        dtype, shape, fortran_order = _read_header(file, size, path)
-        return ArrayFile(path, file.tell(), dtype, shape, fortran_order, stamp)
+    with _opened(path) as (file, version):
+        assert version.stat
+        dtype, shape, fortran_order = _read_header(file, version.stat.size, path)
+        return ArrayFile(version, path, file.tell(), dtype, shape, fortran_order)
 
 
 def _find_in_archive(path: str) -> dict[str, ArrayFile]:
-    _, stamp = _size_and_stamp(path)
     arrays = {}
     try:
-        with storage_for(path).open(path) as file, zipfile.ZipFile(file) as archive:
+        with _opened(path) as (file, version), zipfile.ZipFile(file) as archive:
             for entry in archive.infolist():
                 name = entry.filename.removesuffix(".npy")
                 with archive.open(entry) as member:
@@ -104,18 +108,20 @@ def _find_in_archive(path: str) -> dict[str, ArrayFile]:
                 offset = file.tell() + sum(name_and_extra) + header_bytes
                 compressed = entry.compress_type != zipfile.ZIP_STORED
                 arrays[name] = ArrayFile(
-                    path, offset, *header, stamp, entry.filename, header_bytes, compressed
+                    version, path, offset, *header, entry.filename, header_bytes, compressed
                 )
     except (*DAMAGE, RuntimeError) as error:
         raise DataError(f"{path} is not a whole .npz file ({error}). Save it again.") from None
     return arrays
 
 
-def _size_and_stamp(path: str) -> tuple[int, str]:
-    found = storage_for(path).stat(path)
-    if found is None:
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[tuple[IO[bytes], Version]]:
+    version = Version.of(path)
+    if version.stat is None:
         raise FileNotFoundError(2, "No such file", path)
-    return found.size, repr(tuple(found))
+    with version.reading(), storage_for(path).open(path) as file:
+        yield file, version
 
 
 def _read_header(

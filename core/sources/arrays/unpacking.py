@@ -41,9 +41,13 @@ def read_whole(file: ArrayFile) -> np.ndarray:
 
 
 def read_chunks(file: ArrayFile) -> Iterator[bytes]:
-    """Streams the data as it is stored. An archive's checksum is checked at the end."""
+    """Streams the data as it is stored. The version and an archive's checksum are checked last."""
     try:
-        with _open_data(file) as stream:
+        with (
+            file.version.reading(),
+            storage_for(file.path).open(file.path) as whole,
+            _open_data(file, whole) as stream,
+        ):
             for start in range(0, file.data_bytes, _CHUNK_BYTES):
                 size = min(_CHUNK_BYTES, file.data_bytes - start)
                 if len(chunk := stream.read(size)) < size:
@@ -61,7 +65,7 @@ def _unpack(file: ArrayFile, folder: str) -> ArrayFile:
             for _ in read_chunks(file):
                 pass
         return file
-    path = paths.join(folder, hashing.fingerprint([file.path, file.member, file.stamp]))
+    path = paths.join(folder, hashing.fingerprint([file.version, file.member]))
     storage = storage_for(path)
     if storage.stat(path) is None:
         draft = f"{path}-{uuid.uuid4().hex}"
@@ -70,19 +74,18 @@ def _unpack(file: ArrayFile, folder: str) -> ArrayFile:
                 copy.write(chunk)
         storage.link(draft, path)
         storage.delete(draft)
-    return ArrayFile(path, 0, file.dtype, file.shape, stamp=file.stamp)
+    return ArrayFile(file.version, path, 0, file.dtype, file.shape, is_copy=True)
 
 
 @contextlib.contextmanager
-def _open_data(file: ArrayFile) -> Iterator[IO[bytes]]:
-    with storage_for(file.path).open(file.path) as stream:
-        if file.member is None:
-            stream.seek(file.offset)
-            yield stream
-            return
-        with zipfile.ZipFile(stream) as archive, archive.open(file.member) as member:
-            member.read(file.header_bytes)
-            yield member
+def _open_data(file: ArrayFile, whole: IO[bytes]) -> Iterator[IO[bytes]]:
+    if file.member is None:
+        whole.seek(file.offset)
+        yield whole
+        return
+    with zipfile.ZipFile(whole) as archive, archive.open(file.member) as member:
+        member.read(file.header_bytes)
+        yield member
 
 
 def _transposed(file: ArrayFile) -> Iterator[bytes]:
