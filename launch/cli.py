@@ -2,19 +2,24 @@
 
 import argparse
 import json
-import os
+import mmap
 import signal
 import sys
 import time
 from collections.abc import Sequence
-from importlib import metadata
 from typing import NoReturn
 
+from shardmill import stalls
+from shardmill.descriptors import fill_standard_descriptors
 from shardmill.errors import DataError, ShardmillError, UsageError
-from shardmill.launch.commands import build, export, inspect, plan, report, verify
-from shardmill.launch.terminal import say
+from shardmill.launch.libraries import prepare_for
+from shardmill.launch.streams import guarded_streams
+from shardmill.launch.terminal import say, saying_warnings
+from shardmill.shortages import shortage_behind
 
-_COMMANDS = (build, plan, inspect, verify, report, export)
+# Held while a command runs, so that there is room to say that memory ran out.
+_SPARE_BYTES = 4 << 20
+_BUILD_MODULE, _READ_MODULE = "shardmill.pipelines.launching", "shardmill.dataset.published"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,6 +28,11 @@ class _Parser(argparse.ArgumentParser):
 
 
 def make_parser() -> argparse.ArgumentParser:
+    # Here, so that `main` can report an import that runs out of memory.
+    from importlib import metadata
+
+    from shardmill.launch.commands import build, export, inspect, plan, report, verify
+
     parser = _Parser(
         prog="shardmill",
         description="Turn images and NumPy arrays into sharded TFRecord datasets.",
@@ -31,7 +41,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=metadata.version("shardmill"))
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in _COMMANDS:
+    for module in (build, plan, inspect, verify, report, export):
         summary = module.__doc__ or ""
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -42,30 +52,53 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    fill_standard_descriptors()
+    with guarded_streams() as out, saying_warnings():
+        try:
+            status = _run(list(sys.argv[1:] if argv is None else argv))
+        except SystemExit:  # after --help or --version
+            out.flush()
+            if out.fault is None:
+                raise
+            status = 0
+        out.flush()
+        if isinstance(out.fault, BrokenPipeError):
+            # The reader, such as `head`, has seen enough.
+            return status or 128 + signal.SIGPIPE
+        if out.fault:
+            say(
+                f"error: Standard output: {out.fault.strerror}. The command has run, but what it "
+                "printed is lost. Send the output elsewhere."
+            )
+            return status or 1
+        return status
+
+
+def _run(words: list[str]) -> int:
     started, arguments = time.monotonic(), argparse.Namespace(facts={})
     failure: BaseException
     try:
-        arguments, unknown = make_parser().parse_known_args(words)
-        if unknown and not hasattr(arguments, "beam_options"):
-            arguments.parser.error(f"unknown argument {unknown[0].partition('=')[0]}")
-        arguments.beam_options = unknown
-        status: int = arguments.run(arguments)
-        sys.stdout.flush()
+        with mmap.mmap(-1, _SPARE_BYTES, mmap.MAP_PRIVATE):
+            arguments, unknown = make_parser().parse_known_args(words)
+            builds = hasattr(arguments, "beam_options")
+            if unknown and not builds:
+                arguments.parser.error(f"unknown argument {unknown[0].partition('=')[0]}")
+            arguments.beam_options = unknown
+            prepare_for(_BUILD_MODULE if builds else _READ_MODULE)
+            with stalls.watching_files():
+                status: int = arguments.run(arguments)
         return status
-    except BrokenPipeError:
-        # The reader, such as `head`, has seen enough. Python must not try to flush again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
         failure, status = DataError("Interrupted. Finished work is kept."), 128 + signal.SIGINT
-    except OSError as error:
-        failure, status = DataError.from_os_error(error), 1
     except ShardmillError as error:
         failure, status = error, error.exit_status
+    except OSError as error:
+        failure, status = shortage_behind(error) or DataError.from_os_error(error), 1
     except Exception as error:
-        _report_failure(words, arguments, repr(error), started)
-        raise
+        if not (shortage := shortage_behind(error)):
+            _report_failure(words, arguments, repr(error), started)
+            raise
+        failure, status = shortage, 1
     say(f"error: {failure}")
     _report_failure(words, arguments, str(failure), started)
     return status

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from shardmill.launch.terminal import say
@@ -19,6 +20,7 @@ class ProgressBar:
 
     def __init__(self) -> None:
         self.last: Progress | None = None
+        self.said: list[str] = []
         self._bar: Any = None
         self._started = self._last_line = time.monotonic()
         self._rows_at_start = self._rows_in_last_line = 0
@@ -36,6 +38,13 @@ class ProgressBar:
         if is_due and progress.done > self._rows_in_last_line:
             self._print_line(progress)
 
+    def warn(self, warnings: Iterable[str]) -> None:
+        """Prints those that have not been said yet."""
+        for warning in warnings:
+            if warning not in self.said:
+                self.said.append(warning)
+                say(f"warning: {warning}")
+
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
@@ -43,8 +52,7 @@ class ProgressBar:
     def _begin(self, progress: Progress) -> None:
         for note in progress.notes:
             say(f"note: {note}")
-        for warning in progress.warnings:
-            say(f"warning: {warning}")
+        self.warn(progress.warnings)
         self._started, self._rows_at_start = time.monotonic(), progress.done
         if sys.stderr.isatty():
             from tqdm import tqdm

@@ -1,8 +1,11 @@
 """All output for people passes through here, so that no name can steer the terminal."""
 
+import contextlib
+import logging
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from shardmill.stalls import LOG
 from shardmill.wording import printable
 
 _MAX_CLASS_ROWS = 20
@@ -16,6 +19,24 @@ def say(text: str) -> None:
 def show(text: str) -> None:
     """Prints a result, on standard output."""
     print(printable(text))
+
+
+@contextlib.contextmanager
+def saying_warnings() -> Iterator[None]:
+    """Prints what shardmill logs as its other warnings are printed."""
+
+    class Sayer(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            past_the_bar = "\n" if sys.stderr.isatty() else ""
+            say(f"{past_the_bar}warning: {record.getMessage()}")
+
+    LOG.addHandler(sayer := Sayer())
+    propagated, LOG.propagate = LOG.propagate, False
+    try:
+        yield
+    finally:
+        LOG.removeHandler(sayer)
+        LOG.propagate = propagated
 
 
 def table(rows: Iterable[Sequence[object]], text_columns: int = 1) -> str:

@@ -7,9 +7,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from shardmill.errors import UsageError
+from shardmill import stalls
+from shardmill.descriptors import fill_standard_descriptors
+from shardmill.errors import ShardmillError, UsageError
 from shardmill.pipelines.results import BuildResult, Progress
 from shardmill.pipelines.runners import choose_runner
+from shardmill.shortages import shortage_behind
 from shardmill.storage import paths
 
 if TYPE_CHECKING:
@@ -30,6 +33,9 @@ def build(
 ) -> BuildResult:
     """Makes `out` hold the dataset that `spec` makes of `source`. Safe to kill and to call again.
 
+    A read or a worker that stalls is named in a warning to the logger "shardmill", and among the
+    `warnings` of later progress reports and of the result.
+
     Args:
         source: a path, a DataFrame, an Arrow table or a dict of arrays.
         overwrite, append: what to do if `out` holds a different dataset. By default: refuse.
@@ -45,9 +51,24 @@ def build(
     started = time.monotonic()
     if overwrite and append:
         raise UsageError("--overwrite and --append contradict each other. Give one.")
-    with choose_runner(beam_options, workers) as runner:
-        from shardmill.pipelines.launching import Request, launch
+    fill_standard_descriptors()
+    stalled: list[str] = []
 
-        request = Request(source, paths.absolute(out), spec, overwrite, append, max_rejects)
-        result = launch(request, runner, on_progress)
-    return dataclasses.replace(result, seconds=round(time.monotonic() - started, 2))
+    def report(progress: Progress) -> None:
+        assert on_progress
+        on_progress(dataclasses.replace(progress, warnings=(*progress.warnings, *stalled)))
+
+    try:
+        with choose_runner(beam_options, workers) as runner, stalls.watching_files(stalled.append):
+            from shardmill.pipelines.launching import Request, launch
+
+            request = Request(source, paths.absolute(out), spec, overwrite, append, max_rejects)
+            result = launch(request, runner, report if on_progress else None)
+    except ShardmillError:
+        raise
+    except Exception as error:
+        if shortage := shortage_behind(error):
+            raise shortage from error
+        raise
+    seconds = round(time.monotonic() - started, 2)
+    return dataclasses.replace(result, warnings=(*result.warnings, *stalled), seconds=seconds)

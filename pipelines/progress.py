@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from shardmill import stalls
 from shardmill.dataset.bulletin import read_bulletin
 from shardmill.dataset.workspace import Workspace
 from shardmill.pipelines.results import Progress
@@ -13,16 +14,45 @@ from shardmill.shards import receipts
 _LEAST_PAUSE_SECONDS = 0.25
 # Listing many receipts is slow, so it may take only this share of the time.
 _DUTY = 0.02
+# Longer than for one read, since a cluster may be replacing a worker.
+_PATIENCE = 5
 
 
 @contextlib.contextmanager
 def watching(
     workspace: Workspace, on_progress: Callable[[Progress], None] | None
 ) -> Iterator[None]:
-    """Calls `on_progress` while the block runs, and once more when it ends."""
-    if on_progress is None:
+    """Calls `on_progress` while the block runs, and once more when it ends. Warns of a stall."""
+    reporting = _reporting(workspace, on_progress) if on_progress else contextlib.nullcontext()
+    with _watching_rows(workspace), reporting:
         yield
-        return
+
+
+def _watching_rows(workspace: Workspace) -> contextlib.AbstractContextManager[None]:
+    """The stages before and after the rows leave no sign of life, so they are not judged."""
+    most = 0
+
+    def look() -> Iterator[tuple[int, int, int]]:
+        nonlocal most
+        with contextlib.suppress(OSError):
+            if news := read_bulletin(workspace):
+                units = receipts.names_by_unit(workspace).values()
+                done = sum(map(receipts.rows_done, units))
+                # The commit clears the receipts away.
+                if (most := max(most, done)) < news.rows:
+                    yield done, news.rows, sum(map(len, units))
+
+    def describe(state: tuple[int, int, int]) -> str:
+        return (
+            f"Nothing has advanced since {{since}}: {state[0]:,} of {state[1]:,} rows are done. "
+            "Check that the workers are running. One that waits for a file names it in its log."
+        )
+
+    return stalls.watch(look, describe, _PATIENCE)
+
+
+@contextlib.contextmanager
+def _reporting(workspace: Workspace, on_progress: Callable[[Progress], None]) -> Iterator[None]:
     stop, done = threading.Event(), 0
 
     def report(finished: bool = False) -> None:

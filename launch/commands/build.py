@@ -8,6 +8,7 @@ import signal
 import threading
 from collections.abc import Iterator
 
+from shardmill import stalls
 from shardmill.dataset import names
 from shardmill.launch.progress_bar import ProgressBar
 from shardmill.launch.spec_flags import SOURCE_HELP, add_spec_flags, spec_from
@@ -48,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
         check_flags(arguments.beam_options, arguments.parser._option_string_actions)
     bar = ProgressBar()
     try:
-        with _termination_as_interrupt():
+        with _termination_as_interrupt(), stalls.watching_files(bar.said.append):
             result = build(
                 arguments.source_path,
                 arguments.out,
@@ -62,11 +63,8 @@ def run(arguments: argparse.Namespace) -> int:
             )
     finally:
         bar.close()
-        if bar.last:
-            arguments.facts.update(rejected=bar.last.rejected, warnings=bar.last.warnings)
-    for warning in result.warnings:
-        if not (bar.last and warning in bar.last.warnings):
-            say(f"warning: {warning}")
+        arguments.facts.update(rejected=bar.last.rejected if bar.last else 0, warnings=bar.said)
+    bar.warn(result.warnings)
     say("\n".join(_summary(result, arguments.out)))
     if arguments.json:
         print(json.dumps(dataclasses.asdict(result)))

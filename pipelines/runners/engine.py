@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
+from shardmill.pipelines.runners.processes import die_with_parent
 from shardmill.storage import paths
 
 # Beam and Arrow import these, slowly, for uses that no job here has, and can do without them.
@@ -21,6 +22,7 @@ _FILE_SYSTEMS = {"gs": "apache_beam.io.gcp.gcsfilesystem", "s3": "apache_beam.io
 def main() -> None:
     # Ctrl-C reaches the launcher too, and it ends this process.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    die_with_parent()
     with _hidden(_UNUSED):
         _serve(Connection(int(sys.argv[1])))
 

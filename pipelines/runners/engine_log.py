@@ -11,6 +11,7 @@ import apache_beam as beam
 
 from shardmill.errors import DataError, ShardmillError
 from shardmill.pipelines.runners.failures import find_user_error, gist
+from shardmill.stalls import LOG
 
 _BEAM_FOLDER = os.path.dirname(beam.__file__) + os.sep
 
@@ -55,7 +56,13 @@ def _diverting_beam(log: Path) -> Iterator[None]:
     root = logging.getLogger()
     others, ours = list(root.handlers), logging.FileHandler(log, errors="backslashreplace")
     ours.addFilter(lambda record: not from_elsewhere(record))
-    root.addHandler(ours)
+    added: list[logging.Handler] = [ours]
+    if not others:
+        # Python prints warnings by itself only while there is no handler at all.
+        added.append(logging.StreamHandler())
+        added[-1].addFilter(logging.Filter(LOG.name))
+    for handler in added:
+        root.addHandler(handler)
     for handler in others:
         handler.addFilter(from_elsewhere)
     try:
@@ -63,5 +70,6 @@ def _diverting_beam(log: Path) -> Iterator[None]:
     finally:
         for handler in others:
             handler.removeFilter(from_elsewhere)
-        root.removeHandler(ours)
+        for handler in added:
+            root.removeHandler(handler)
         ours.close()

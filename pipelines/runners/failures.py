@@ -4,6 +4,7 @@ import builtins
 import re
 
 from shardmill.errors import DataError, ShardmillError, UsageError
+from shardmill.shortages import shortage_behind
 
 # Beam adds this to the message of whatever a stage raises.
 _STAGE_NOTE = re.compile(r" \[while running '.*", re.DOTALL)
@@ -26,10 +27,10 @@ def as_user_error(error: BaseException) -> ShardmillError | None:
     # Beam makes a RuntimeError of an exception whose message it cannot add its note to.
     if isinstance(error, RuntimeError) and _STAGE_NOTE.search(str(error)):
         error = error.__context__ or error
+    if not isinstance(error, ShardmillError):
+        error = shortage_behind(error, "A worker") or error
     if isinstance(error, OSError):
         error = DataError.from_os_error(error)
-    if isinstance(error, MemoryError):
-        return DataError("A worker ran out of memory. Give fewer --workers, and run again.")
     if not isinstance(error, ShardmillError):
         return None
     kind = UsageError if isinstance(error, UsageError) else DataError

@@ -10,6 +10,7 @@
 import logging
 import multiprocessing
 import os
+import socket
 import sys
 import threading
 import traceback
@@ -26,9 +27,11 @@ from apache_beam.portability import python_urns
 from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
 from apache_beam.runners.worker import sdk_worker
 
+from shardmill import stalls
 from shardmill.pipelines.graphs import add_graph
 from shardmill.pipelines.job import Job
 from shardmill.pipelines.runners.failures import as_user_error
+from shardmill.pipelines.runners.processes import die_with_parent
 
 _LOOPBACK = "127.0.0.1"
 _STATE_CACHE_BYTES = 100 << 20
@@ -50,6 +53,10 @@ class _Line:
         if self._turn.acquire(block=False):
             self._connection.send(outcome)
 
+    def mention(self, news: str | list[int | None]) -> None:
+        """Takes a warning, or the workers' process ids."""
+        self._connection.send(news)
+
     def exit_with_launcher(self) -> None:
         _in_background(lambda: (self._connection.poll(None), os._exit(1)))
 
@@ -63,6 +70,7 @@ def run_locally(job: Job, flags: Sequence[str], launcher: Connection) -> None:
         pipeline = beam.Pipeline(fn_runner.FnApiRunner(), options)
         add_graph(pipeline, job)
         workers = [_start_worker(options, line) for _ in range(direct.direct_num_workers)]
+        line.mention([process.pid for process, _ in workers])
         line.exit_with_launcher()
         _in_background(lambda: _report_first_death([process for process, _ in workers], line))
         _hand_bundles_to([orders for _, orders in workers])
@@ -84,6 +92,7 @@ def _start_worker(options: PipelineOptions, line: _Line) -> tuple[BaseProcess, C
 
 
 def _work(inbox: Connection, options: PipelineOptions, line: _Line) -> None:
+    die_with_parent()
     line.exit_with_launcher()
     FileSystems.set_options(options)
 
@@ -95,7 +104,11 @@ def _work(inbox: Connection, options: PipelineOptions, line: _Line) -> None:
 
     logging.getLogger(sdk_worker.__name__).addHandler(FailureForwarder())
     address, worker_id = inbox.recv()
-    sdk_worker.SdkHarness(address, worker_id=worker_id, state_cache_size=_STATE_CACHE_BYTES).run()
+    harness = sdk_worker.SdkHarness(
+        address, worker_id=worker_id, state_cache_size=_STATE_CACHE_BYTES
+    )
+    with stalls.watching_files(line.mention):
+        harness.run()
 
 
 def _report_first_death(processes: Sequence[BaseProcess], line: _Line) -> None:
@@ -132,7 +145,13 @@ def _listen_on_loopback() -> None:
     def make_loopback_server(*arguments: Any, **keywords: Any) -> Any:
         server = make_server(*arguments, **keywords)
         add_port = server.add_insecure_port
-        server.add_insecure_port = lambda address: add_port(address.replace("[::]", _LOOPBACK))
+
+        def add_loopback_port(address: str) -> Any:
+            # If there is no socket to be had, this says why, and gRPC does not.
+            socket.socket().close()
+            return add_port(address.replace("[::]", _LOOPBACK))
+
+        server.add_insecure_port = add_loopback_port
         return server
 
     grpc.server = make_loopback_server

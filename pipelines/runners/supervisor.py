@@ -18,8 +18,11 @@ import tempfile
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
+from shardmill import stalls
 from shardmill.errors import DataError
 from shardmill.pipelines.job import Job
+from shardmill.pipelines.runners.processes import watching_processes
+from shardmill.shortages import blame_memory_limit, find_shortage, memory_limit
 
 if TYPE_CHECKING:
     from shardmill.spec import Spec
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.2
 _GRACE_SECONDS = 10
 _LOG_TAIL_BYTES = 2000
+_LOG_SEARCH_BYTES = 1 << 16
+_CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS)
 _ENVIRONMENT = {
     # The workers are the parallelism. Threads beside them only compete.
     "OPENBLAS_NUM_THREADS": "1",
@@ -72,10 +77,7 @@ class SupervisedRunner:
     def run(self, job: Job) -> None:
         try:
             self._line.send((dataclasses.replace(job, workers=self._workers), self._flags))
-            while not self._line.poll(_POLL_SECONDS):
-                if self._engine.poll() is not None and not self._line.poll():
-                    raise EOFError
-            outcome = self._line.recv()
+            outcome = self._await_outcome()
         except (EOFError, ConnectionError):
             outcome = self._engine.wait()
         finally:
@@ -83,8 +85,37 @@ class SupervisedRunner:
             self._stop()
         if isinstance(outcome, int):
             raise self._death(outcome)
+        if isinstance(outcome, RuntimeError):
+            outcome = find_shortage(self._log_tail(_LOG_SEARCH_BYTES)) or outcome
         if outcome is not None:
             raise outcome
+
+    def _await_outcome(self) -> BaseException | int | None:
+        processes, shortage = [self._engine.pid], None
+        with watching_processes(processes.copy):
+            while True:
+                if self._line.poll(_POLL_SECONDS):
+                    news: str | list[int] | BaseException | int | None = self._line.recv()
+                    if isinstance(news, str):
+                        stalls.warn(news)
+                    elif isinstance(news, list):
+                        processes += news
+                    else:
+                        return news
+                elif self._engine.poll() is not None and not self._line.poll():
+                    raise EOFError
+                elif shortage:
+                    # One poll late, since a worker that can still report its fault says more.
+                    return shortage
+                else:
+                    # gRPC and Beam only log a thread that cannot start or dies, and wait for it.
+                    shortage = find_shortage(self._log_tail(_LOG_SEARCH_BYTES))
+
+    def _log_tail(self, size: int) -> str:
+        # Not by seeking: the engine writes at the same position.
+        descriptor = self._log.fileno()
+        start = max(0, os.fstat(descriptor).st_size - size)
+        return os.pread(descriptor, size, start).decode(errors="replace")
 
     def _stop(self) -> None:
         self._engine.kill()
@@ -102,9 +133,12 @@ class SupervisedRunner:
             if status < 0
             else f"exited with {status}"
         )
+        if shortage := find_shortage(self._log_tail(_LOG_SEARCH_BYTES)):
+            return shortage
+        if -status in _CRASHES and memory_limit():
+            return blame_memory_limit(f"A worker process {how}")
         advice = " If memory ran out, give fewer --workers." if status == -signal.SIGKILL else ""
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-        last_words = self._log.read().decode(errors="replace").strip() if status > 0 else ""
+        last_words = self._log_tail(_LOG_TAIL_BYTES).strip() if status > 0 else ""
         return DataError(
             f"A worker process {how}.{advice} Run the same command again; finished work is kept."
             + (f"\nIts last output was:\n{last_words}" if last_words else "")
