@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ENV := $(VENV)/.installed
+FAULT_TESTS := $(addprefix tests/scheduling/,test_faults.py test_limits.py test_damaged_state.py)
 
 .PHONY: demo test test-faults test-races test-install test-kills test-interop test-runners lint types clean bench
 
@@ -14,10 +15,10 @@ demo: $(ENV)
 	$(BIN)/python examples/demo.py build/demo
 
 test: $(ENV)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal --ignore tests/scheduling/test_faults.py
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(addprefix --ignore=,$(FAULT_TESTS))
 
 test-faults: $(ENV)
-	$(BIN)/pytest --numprocesses 2 tests/scheduling/test_faults.py
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FAULT_TESTS)
 
 test-races: $(ENV)
 	SHARDMILL_ALL_RACES=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -rP --show-capture stdout tests/scheduling/test_races.py

@@ -31,8 +31,9 @@ class DataError(ShardmillError):
     @classmethod
     def from_os_error(cls, error: OSError) -> "DataError":
         place = f"{error.filename}: " if error.filename else ""
+        fault = str(error.strerror or error).removesuffix(".")
         return cls(
-            f"{place}{error.strerror or error}. Once that is mended, run the same command again; "
+            f"{place}{fault}. Once that is mended, run the same command again; "
             "finished work is kept."
         )
 

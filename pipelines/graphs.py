@@ -1,13 +1,15 @@
 """The two graphs. They share their splits, their writer and their commit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 import apache_beam as beam
 
 from shardmill import transforms
+from shardmill.file_versions import Version
 from shardmill.pipelines.job import Job
 from shardmill.transforms.plumbing import name_run
+from shardmill.transforms.stores import using_stores
 
 Manifests: TypeAlias = beam.PCollection
 Units: TypeAlias = beam.PCollection
@@ -17,9 +19,18 @@ Records: TypeAlias = beam.PCollection
 def add_graph(pipeline: beam.Pipeline, job: Job) -> beam.PCollection:
     name_run(pipeline, job.run)
     manifests = pipeline | transforms.ReadManifest(job.source, job.spec, job.out, append=job.append)
+    if job.compared:
+        manifests = manifests | beam.Map(using_stores(_confirm), job.compared)
     if job.holds_arrays:
         return _write(manifests | transforms.UnpackArrays(job.out), _array_records, job)
     return _write(manifests, _image_records, job)
+
+
+def _confirm(manifest: transforms.Manifest, compared: Iterable[Version]) -> transforms.Manifest:
+    """Or else an append could add the tail of one version to the rows of another."""
+    for version in compared:
+        version.confirm()
+    return manifest
 
 
 def _image_records(units: Units, job: Job) -> Records:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from shardmill.file_versions import Version
     from shardmill.spec import Spec
 
 
@@ -17,6 +18,7 @@ class Job:
     Attributes:
         run: the name of its folder in the workspace.
         replaces: the generation of the dataset in `out`; 0 for none.
+        compared: array files that must still be as the launcher saw them.
         workers: their number, if it is known and fixed.
         beam_shards: files per split, for Beam's own sharding.
     """
@@ -28,6 +30,7 @@ class Job:
     holds_arrays: bool = False
     append: bool = False
     replaces: int = 0
+    compared: frozenset[Version] = frozenset()
     max_rejects: int | str = 0
     workers: int | None = None
     beam_shards: Mapping[str, int] | None = None

@@ -80,7 +80,7 @@ def launch(
 def _kind_of_run(runner: Runner) -> RunKind:
     if not runner.waits:
         return "detached"
-    return "cluster" if getattr(runner, "outlives_launcher", False) else "local"
+    return "cluster" if runner.outlives_launcher else "local"
 
 
 @contextlib.contextmanager
@@ -131,6 +131,7 @@ def _job(
         holds_arrays=holds_arrays(source),
         append=decision.action == "appended",
         replaces=decision.old.generation if decision.old else 0,
+        compared=decision.compared,
         max_rejects=request.max_rejects,
     )
     if spec.sharding == "planned":

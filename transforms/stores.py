@@ -1,4 +1,4 @@
-"""What a stage needs around its requests to an object store."""
+"""What a stage needs around its requests to a storage."""
 
 import contextlib
 import functools
@@ -10,6 +10,7 @@ from typing import Any
 from apache_beam.metrics.execution import MetricsEnvironment
 from apache_beam.metrics.metricbase import MetricName
 
+from shardmill import stalls
 from shardmill.storage import throttling
 from shardmill.storage.access import Access
 
@@ -34,9 +35,9 @@ def using_stores(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextlib.contextmanager
 def stores_in_use(access: Access) -> Iterator[None]:
-    """Takes on the launcher's settings, and tells the runner of throttling.
+    """Takes on the launcher's settings, names a read that stalls, and reports throttling.
 
-    Dataflow would otherwise answer the slow progress with more workers.
+    Unless it hears of throttling, Dataflow answers the slow progress with more workers.
     """
     access.adopt()
     # Requests run in threads where a `Metrics.counter` would find no container, and count nothing.
@@ -49,5 +50,5 @@ def stores_in_use(access: Access) -> Iterator[None]:
         if container is not None:
             container.get_counter(_COUNTER).inc(math.ceil(total) - counted)
 
-    with throttling.reported_to(count):
+    with throttling.reported_to(count), stalls.watching_files():
         yield

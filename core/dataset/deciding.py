@@ -11,6 +11,7 @@ from shardmill.dataset.published import Published, UnreadableTableError, damaged
 from shardmill.dataset.snapshot import Snapshot
 from shardmill.dataset.workspace import Workspace
 from shardmill.errors import DataError, first_few
+from shardmill.file_versions import Version
 from shardmill.sources.loading import load_source
 from shardmill.spec import Spec
 from shardmill.storage import storage_for
@@ -21,12 +22,17 @@ _RECORD_FILE = re.compile(r"[^.].*\.tfrec", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Decision:
-    """`action` is the status that the run will end in. `old` is the dataset that is there."""
+    """`action` is the status that the run will end in. `old` is the dataset that is there.
+
+    Attributes:
+        compared: the array files whose known rows an append found unchanged.
+    """
 
     action: Literal["built", "overwritten", "appended", "up_to_date", "nothing_new"]
     old: DatasetInfo | None = None
     vanished: int = 0
     warnings: tuple[str, ...] = ()
+    compared: frozenset[Version] = frozenset()
 
 
 def decide(source: str, spec: Spec, base: Snapshot, overwrite: bool, append: bool) -> Decision:
@@ -110,7 +116,8 @@ def _decide_append(source: str, spec: Spec, published: Published, workspace: Wor
     action: Literal["appended", "nothing_new"] = (
         "appended" if rows.added or rows.mended else "nothing_new"
     )
-    return Decision(action, old, len(rows.vanished), tuple(warnings))
+    compared = {file.version for files in manifest.arrays.values() for file in files.values()}
+    return Decision(action, old, len(rows.vanished), tuple(warnings), frozenset(compared))
 
 
 def _damage(published: Published, look_inside: bool = False) -> list[str]:

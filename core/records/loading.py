@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import xxhash
 
-from shardmill import hashing, stalls
+from shardmill import hashing
 from shardmill.errors import BadRowError
 from shardmill.file_versions import change_time
 from shardmill.limits import MAX_FILE_BYTES
@@ -36,14 +36,6 @@ def load_rows(
     rows: Sequence[Row], arrays: Arrays, slots: Iterable[Slot | None] | None = None
 ) -> Iterator[Sample]:
     """Yields a sample for each row, in order. `arrays` is empty for images."""
-    # A cluster's workers run none of our code but the stages.
-    with stalls.watching_files():
-        yield from _load_rows(rows, arrays, slots)
-
-
-def _load_rows(
-    rows: Sequence[Row], arrays: Arrays, slots: Iterable[Slot | None] | None
-) -> Iterator[Sample]:
     places = slots or [None] * len(rows)
     if not arrays:
         placed = zip(_announced(rows), places, strict=True)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Origin(NamedTuple):
-    """What a record was made from. `stamp` hashes the files' sizes and modification times."""
+    """What a record was made from. `stamp` hashes the files' paths, sizes and times."""
 
     stamp: int | None = None
     digest: str | None = None

@@ -30,16 +30,17 @@ class _NamingFile(io.FileIO):
     """Python's own errors for a write name no file."""
 
     def write(self, data: "ReadableBuffer") -> int:
-        with _naming(str(self.name)):
+        with naming(str(self.name)):
             return super().write(data)
 
     def close(self) -> None:
-        with _naming(str(self.name)):
+        with naming(str(self.name)):
             super().close()
 
 
 @contextlib.contextmanager
-def _naming(path: str) -> Iterator[None]:
+def naming(path: str) -> Iterator[None]:
+    """Gives this path to an error that names no file, or only a draft."""
     try:
         yield
     except OSError as error:
@@ -63,7 +64,7 @@ def draft_of(path: str, beside: str | None = None) -> Iterator[str]:
     """Yields a name to write under. Errors name `path`, and the draft is gone afterwards."""
     draft = f"{os.path.dirname(beside or path)}/{DRAFT_PREFIX}{uuid.uuid4().hex}"
     try:
-        with _naming(path):
+        with naming(path):
             yield draft
     finally:
         with contextlib.suppress(FileNotFoundError):

@@ -45,6 +45,7 @@ _ENVIRONMENT = {
 
 class SupervisedRunner:
     waits = True
+    outlives_launcher = False
 
     def __init__(self, workers: int, flags: Sequence[str] = ()) -> None:
         self._workers, self._flags = workers, list(flags)

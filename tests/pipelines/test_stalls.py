@@ -16,6 +16,7 @@ from shardmill.pipelines.runners.engine_log import engine_log
 from shardmill.records.loading import load_rows
 from shardmill.sources.arrays import unpacking
 from shardmill.storage.local import LocalStorage
+from shardmill.transforms.stores import using_stores
 
 from support.builds import build, shardmill
 from support.photos import class_folders
@@ -78,9 +79,13 @@ def test_a_python_caller_hears_of_an_open_array_file(hang, tmp_path, caplog):
     assert warning in reports[-1].warnings
 
 
+def samples_of(rows):
+    yield from load_rows(rows, {})
+
+
 def test_a_worker_with_no_launcher_logs_the_file(hang, tmp_path, caplog):
     hang(os, "open", image := tmp_path / "1.jpg")
-    list(load_rows([{"path": str(image), "mask_path": None}], {}))
+    list(using_stores(samples_of)([{"path": str(image), "mask_path": None}]))
     assert len(naming(image, caplog.messages)) == 1
 
 

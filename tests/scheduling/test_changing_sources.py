@@ -10,6 +10,7 @@ import xxhash
 
 import shardmill
 from shardmill import DataError
+from shardmill.pipelines import launching
 from shardmill.records import loading
 from shardmill.sources.arrays import files, manifest, rows, unpacking
 from shardmill.storage import storage_for
@@ -189,3 +190,14 @@ def test_an_append_to_a_dataset_of_the_first_release_reads_only_new_images(tmp_p
         new = write_image(source / f"cat/{night}.bmp", draw(night))
         assert build(source, out, append=True).written == 1
         assert read == [str(new)]
+
+
+def test_an_append_adds_no_tail_of_a_file_that_was_replaced_after_it_was_compared(
+    tmp_path, monkeypatch
+):
+    path, out = tmp_path / "a.npz", tmp_path / "out"
+    build(save(path, {name: values[:10] for name, values in OLD.items()}), out)
+    before_call(monkeypatch, launching, "_job", lambda: save(path, NEW))
+    with pytest.raises(DataError, match=r"a\.npz changed while it was being read"):
+        build(save(path, OLD), out, append=True)
+    assert len(shardmill.open(out)) == 10

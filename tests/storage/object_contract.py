@@ -10,8 +10,11 @@ import sys
 import time
 import traceback
 
+import numpy as np
 import pytest
 
+from shardmill.sources.arrays.files import find_arrays
+from shardmill.sources.arrays.unpacking import unpack_arrays
 from shardmill.storage import FileTooLargeError, Span, lease, objects, retry
 from shardmill.storage.concurrent import map_ahead
 from shardmill.storage.object_writer import PART_BYTES
@@ -146,6 +149,15 @@ class ObjectStoreContract(StorageContract):
             assert file.read() == data
         with pytest.raises(FileTooLargeError, match=r"image\.png"):
             storage.fetch(path, len(data) - 1)
+
+    @pytest.mark.parametrize(("name", "save"), [("a.npy", np.save), ("a.npz", np.savez)])
+    def test_arrays_with_a_gzip_encoding_are_unpacked(self, root, server, tmp_path, name, save):
+        save(tmp_path / name, values := np.arange(600) % 7)
+        path = server.publish(
+            f"{root}/{name}", gzip.compress((tmp_path / name).read_bytes()), "gzip"
+        )
+        [file] = unpack_arrays({"": find_arrays(path)}, str(tmp_path))[""].values()
+        np.testing.assert_array_equal(np.fromfile(file.path, file.dtype), values)
 
     @pytest.mark.parametrize(
         ("name", "stored", "encoding"),

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import os
 import struct
 import tokenize
 import zipfile
@@ -89,15 +90,17 @@ def _is_npy(name: str) -> bool:
 
 def _find_in_file(path: str) -> ArrayFile:
     with _opened(path) as (file, version):
-        assert version.stat
-        dtype, shape, fortran_order = _read_header(file, version.stat.size, path)
-        return ArrayFile(version, path, file.tell(), dtype, shape, fortran_order)
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        header = _read_header(file, size, path)
+        return ArrayFile(version, path, file.tell(), *header, compressed=_inflates(version, size))
 
 
 def _find_in_archive(path: str) -> dict[str, ArrayFile]:
     arrays = {}
     try:
         with _opened(path) as (file, version), zipfile.ZipFile(file) as archive:
+            inflates = _inflates(version, file.seek(0, os.SEEK_END))
             for entry in archive.infolist():
                 name = entry.filename.removesuffix(".npy")
                 with archive.open(entry) as member:
@@ -106,7 +109,7 @@ def _find_in_archive(path: str) -> dict[str, ArrayFile]:
                 file.seek(entry.header_offset)
                 name_and_extra = _ZIP_LOCAL_HEADER.unpack(file.read(_ZIP_LOCAL_HEADER.size))
                 offset = file.tell() + sum(name_and_extra) + header_bytes
-                compressed = entry.compress_type != zipfile.ZIP_STORED
+                compressed = inflates or entry.compress_type != zipfile.ZIP_STORED
                 arrays[name] = ArrayFile(
                     version, path, offset, *header, entry.filename, header_bytes, compressed
                 )
@@ -122,6 +125,11 @@ def _opened(path: str) -> Iterator[tuple[IO[bytes], Version]]:
         raise FileNotFoundError(2, "No such file", path)
     with version.reading(), storage_for(path).open(path) as file:
         yield file, version
+
+
+def _inflates(version: Version, size: int) -> bool:
+    """An object with `Content-Encoding: gzip` is stored at another size than it reads as."""
+    return version.stat is not None and version.stat.size != size
 
 
 def _read_header(

@@ -16,6 +16,7 @@ from shardmill.errors import DataError
 from shardmill.sources.arrays.files import DAMAGE, ArrayFile
 from shardmill.storage import paths, storage_for
 from shardmill.storage.concurrent import map_ahead
+from shardmill.storage.disk import naming
 
 _CHUNK_BYTES = 4 << 20
 _TRANSPOSE_BYTES = 16 << 20
@@ -92,7 +93,7 @@ def _transposed(file: ArrayFile) -> Iterator[bytes]:
     """In Fortran order a block of rows is one short stretch of each column."""
     length, item = file.shape[0], file.dtype.itemsize
     block_rows = max(1, _TRANSPOSE_BYTES // max(file.row_bytes, 1))
-    with tempfile.TemporaryFile() as local:
+    with naming(tempfile.gettempdir()), tempfile.TemporaryFile() as local:
         local.writelines(read_chunks(file))
         local.flush()
         for start in range(0, length, block_rows):
