@@ -7,6 +7,8 @@ still lists it after its version was noted, and for as long as it keeps that ver
 
 import contextlib
 import io
+import itertools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -39,16 +41,39 @@ def identify(file: FileInfo, info: DatasetInfo) -> Identity:
     return Identity(info.final_name(file), file.bytes, file.crc32)
 
 
+class OverwrittenError(DataError):
+    """dataset.json no longer lists a file that the reader needs."""
+
+
+class _Pin(NamedTuple):
+    path: str
+    version: Stat
+
+    def holds(self) -> bool:
+        return _version_of(self.path) == self.version
+
+
+def _version_of(path: str) -> Stat | None:
+    """On disk, size and time are not enough: some file systems keep time only to the second."""
+    if paths.scheme(path):
+        return storage_for(path).stat(path)
+    try:
+        found = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return Stat(found.st_size, found.st_mtime_ns, str(found.st_ino))
+
+
 class PinnedShards:
     """Keeps no file open between calls, so it is safe across a fork and among threads."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._listing: tuple[Stat | None, dict[Identity, str]] = None, {}
-        self._pins: dict[Identity, tuple[str, Stat]] = {}
+        self._pins: dict[Identity, _Pin] = {}
 
     def read_record(self, shard: Identity, offset: int, length: int) -> bytes:
-        frame = self._use(shard, lambda path: storage_for(path).read(path, offset, length))
+        frame, _ = self._use(shard, lambda path: storage_for(path).read(path, offset, length))
         path = paths.join(self._folder, shard.name)
         payloads = list(read_frames(io.BytesIO(frame), path, offset))
         if len(payloads) != 1:
@@ -56,46 +81,56 @@ class PinnedShards:
         return payloads[0]
 
     def read_records(self, shard: Identity, gzip: bool) -> Iterator[bytes]:
-        """Once open, a local file stays readable, and an object fails if it is replaced."""
-        with contextlib.ExitStack() as stack:
-            stored = self._use(shard, lambda p: stack.enter_context(storage_for(p).open(p)))
-            yield from read_opened(stored, paths.join(self._folder, shard.name), gzip)
+        """If the file is moved meanwhile, goes on from the same record at its new place."""
+        done = 0
+        for _ in range(_ATTEMPTS):
+            with contextlib.ExitStack() as stack:
+                file, pin = self._use(shard, lambda p: stack.enter_context(storage_for(p).open(p)))
+                try:
+                    for payload in itertools.islice(read_opened(file, pin.path, gzip), done, None):
+                        done += 1
+                        yield payload
+                    return
+                except (OSError, DamageError):
+                    if pin.holds():
+                        raise
+        raise self._damaged(shard)
 
     def read_table(self, table: Identity, columns: Sequence[str]) -> pa.Table:
-        data = self._use(table, lambda path: storage_for(path).read(path))
+        data, _ = self._use(table, lambda path: storage_for(path).read(path))
         if crc_text(zlib_ng.crc32(data)) != table.crc32:
             raise self._damaged(table)
         return pq.ParquetFile(pa.BufferReader(data)).read(list(columns), use_threads=False)
 
-    def _use(self, file: Identity, action: Callable[[str], Result]) -> Result:
+    def _use(self, file: Identity, action: Callable[[str], Result]) -> tuple[Result, _Pin]:
         for _ in range(_ATTEMPTS):
             if pin := self._pins.get(file) or self._pin(file):
-                path, version = pin
                 with contextlib.suppress(FileNotFoundError):
-                    result = action(path)
-                    if storage_for(path).stat(path) == version:
-                        return result
+                    result = action(pin.path)
+                    if pin.holds():
+                        return result, pin
                 self._pins.pop(file, None)
+        self._place(file)  # an overwrite is the likelier cause, and says so itself
         raise self._damaged(file)
 
-    def _pin(self, file: Identity) -> tuple[str, Stat] | None:
+    def _pin(self, file: Identity) -> _Pin | None:
         path = self._place(file)
-        version = storage_for(path).stat(path)
+        version = _version_of(path)
         if self._place(file) != path or version is None or version.size != file.size:
             return None
-        self._pins[file] = path, version
-        return path, version
+        self._pins[file] = pin = _Pin(path, version)
+        return pin
 
     def _place(self, file: Identity) -> str:
         """Where the present dataset.json says that the file lies."""
-        version = storage_for(self._folder).stat(paths.join(self._folder, names.INFO))
+        version = _version_of(paths.join(self._folder, names.INFO))
         known, places = self._listing
         if version is None or version != known:
             info = read_info(self._folder)
             places = {identify(each, info): each.file for each in info.files}
             self._listing = version, places
         if file not in places:
-            raise DataError(
+            raise OverwrittenError(
                 f"The dataset in {self._folder} was overwritten after it was opened, and "
                 f"{file.name} is not what it was. Call shardmill.open again."
             )

@@ -3,19 +3,16 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from shardmill.dataset.info import ShardInfo
 from shardmill.errors import UsageError
 
 
 class Stretch(NamedTuple):
-    """`take` records of a file, after the first `skip`. A `take` of -1 is all that there are.
+    """`take` records of a shard, after the first `skip`."""
 
-    `mark` is text that dataset.json holds for as long as this is the same file.
-    """
-
-    path: str
+    shard: ShardInfo
     skip: int
     take: int
-    mark: str = ""
 
 
 def share_of(files: Sequence[Stretch], shard: tuple[int, int]) -> list[Stretch]:

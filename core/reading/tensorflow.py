@@ -5,19 +5,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardmill.dataset import names
 from shardmill.dataset.published import Published
 from shardmill.errors import DataError, UsageError
 from shardmill.features.base import Field
 from shardmill.reading.loose_files import described_layout, find_files
+from shardmill.reading.payloads import Order, dataset_payloads, loose_payloads
 from shardmill.reading.selection import select_splits
-from shardmill.reading.stretches import Stretch, share_of
 from shardmill.reading.supervision import supervised_view
 from shardmill.records.layout import Layout
-from shardmill.storage import paths, storage_for
-from shardmill.tfrecord.framing import is_gzip, read_file
+from shardmill.storage import paths
+from shardmill.tfrecord.framing import is_gzip
 
-_FILES_AT_ONCE = 16
 _SHUFFLE_RECORDS = 2048
 _KINDS = {"bytes": tf.string, "float": tf.float32, "int64": tf.int64}
 
@@ -48,28 +46,17 @@ def load(
         shard: `(index, count)`, for this training worker's even share of the records.
         features: for array files without a dataset.json, `{name: {"dtype": ..., "shape": ...}}`.
     """
+    buffer_size = _SHUFFLE_RECORDS if shuffle is True else int(shuffle)
+    order = Order(buffer_size > 0, seed)
     if features is not None:
-        layout, files = described_layout(features), [Stretch(f, 0, -1) for f in find_files(path)]
-        gzip, info_path = _common_compression([file.path for file in files]), None
+        layout, files = described_layout(features), find_files(path)
+        records = loose_payloads(files, _common_compression(files), shard, order)
     elif isinstance(path, Sequence) and not isinstance(path, str):
         raise UsageError("A list of files has no dataset.json. Describe it with features=.")
     else:
         dataset = Published.at(path)
-        layout, gzip, info_path = dataset.info.layout, dataset.info.gzip, dataset.path(names.INFO)
-        splits = [dataset.info.splits[name] for name in select_splits(dataset.info, split, fold)]
-        files = [
-            Stretch(dataset.path(s.file), 0, s.records, s.table.crc32)
-            for each in splits
-            for s in each.shards
-        ]
-        files = share_of(files, shard) if shard else files
-
-    buffer_size = _SHUFFLE_RECORDS if shuffle is True else int(shuffle)
-    records = _read(
-        files, gzip, info_path, buffer_size > 0, seed, shard if features is not None else None
-    )
-    if features is None:
-        records = records.apply(tf.data.experimental.assert_cardinality(sum(f.take for f in files)))
+        layout, splits = dataset.info.layout, select_splits(dataset.info, split, fold)
+        records = dataset_payloads(dataset, splits, shard, order)
     if buffer_size:
         records = records.shuffle(buffer_size, seed)
     decoded = _decode(records, layout, supervised)
@@ -80,55 +67,6 @@ def load(
     # An order that nobody can repeat need not wait for a slow record.
     options.deterministic = not buffer_size or seed is not None
     return decoded.prefetch(tf.data.AUTOTUNE).with_options(options)
-
-
-def _read(
-    files: Sequence[Stretch],
-    gzip: bool,
-    info_path: str | None,
-    shuffle: bool,
-    seed: int | None,
-    shard: tuple[int, int] | None,
-) -> tf.data.Dataset:
-    """`shard` takes every nth record, for files whose counts are unknown."""
-    # TensorFlow has no S3 of its own, and would find GCS's credentials and endpoint otherwise.
-    remote = any(paths.scheme(file.path) for file in files)
-
-    def read(path: tf.Tensor, skip: tf.Tensor, take: tf.Tensor, mark: tf.Tensor) -> tf.data.Dataset:
-        if info_path:
-            path = _unless_overwritten(path, mark, info_path)
-        if remote:
-            signature = tf.TensorSpec((), tf.string)
-            records = tf.data.Dataset.from_generator(
-                lambda name: read_file(name.decode(), gzip),
-                args=(path,),
-                output_signature=signature,
-            )
-        else:
-            records = tf.data.TFRecordDataset(path, "GZIP" if gzip else "")
-        records = records.skip(skip).take(take)
-        return records.shard(shard[1], shard[0]) if shard else records
-
-    types = (tf.string, tf.int64, tf.int64, tf.string)
-    columns = tuple(tf.constant([file[at] for file in files], types[at]) for at in range(4))
-    stretches = tf.data.Dataset.from_tensor_slices(columns)
-    if not shuffle or not files:
-        return stretches.flat_map(read).prefetch(tf.data.AUTOTUNE)
-    return stretches.shuffle(len(files), seed).interleave(
-        read, min(len(files), _FILES_AT_ONCE), num_parallel_calls=tf.data.AUTOTUNE
-    )
-
-
-def _unless_overwritten(path: tf.Tensor, mark: tf.Tensor, info_path: str) -> tf.Tensor:
-    """An overwrite reuses file names, and an epoch must not run on into the new dataset."""
-    if paths.scheme(info_path):
-        text = tf.numpy_function(lambda: storage_for(info_path).read(info_path), [], tf.string)
-    else:
-        text = tf.io.read_file(info_path)
-    is_named = tf.strings.regex_full_match(text, tf.strings.join(['(?s).*"', mark, '".*']))
-    message = f"{paths.parent(info_path)} was overwritten. Call shardmill.load again."
-    with tf.control_dependencies([tf.Assert(is_named, [message])]):
-        return tf.identity(path)
 
 
 def _decode(records: tf.data.Dataset, layout: Layout, supervised: bool) -> tf.data.Dataset:
