@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from shardmill.images.arrays import Pixels, Samples, with_channel_axis
 from shardmill.images.exif import UPRIGHT, swaps_sides
 from shardmill.images.header import Header, read_header
 from shardmill.images.jpeg import decode_jpeg
-from shardmill.images.opencv import cv2
 from shardmill.images.png import decode_png
 
 # By EXIF orientation, after any transposition. OpenCV's 0 flips rows, 1 columns and -1 both.

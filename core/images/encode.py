@@ -1,9 +1,10 @@
 """Encodes pixels as JPEG or PNG."""
 
+import cv2
+
 from shardmill.errors import BadRowError
 from shardmill.images.arrays import Pixels
 from shardmill.images.header import MAX_SIDES
-from shardmill.images.opencv import cv2
 from shardmill.images.options import Format
 
 # TensorFlow refuses a JPEG that decodes to this many values. PNGs are held to the same limit.
@@ -17,7 +18,10 @@ def encode_pixels(pixels: Pixels, format: Format, quality: int) -> bytes:
     # Not simplejpeg, which takes a less accurate DCT below quality 96.
     settings = [cv2.IMWRITE_JPEG_QUALITY, quality] if format == "jpeg" else []
     stored = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if channels == 3 else pixels
-    return cv2.imencode(f".{format}", stored, settings)[1].tobytes()
+    is_whole, encoded = cv2.imencode(f".{format}", stored, settings)
+    if not is_whole:  # the size is allowed, which leaves one cause
+        raise MemoryError
+    return encoded.tobytes()
 
 
 def encode_mask(mask: Pixels) -> bytes:

@@ -3,12 +3,12 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.errors import BadRowError
 from shardmill.images.arrays import Pixels, with_channel_axis
-from shardmill.images.opencv import cv2
 from shardmill.images.options import Filter, Fit
 from shardmill.limits import MAX_PIXELS
 from shardmill.settings import Size

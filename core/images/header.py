@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from shardmill.errors import BadRowError
-from shardmill.images import jpeg_markers, png_chunks
+from shardmill.images import jpeg_markers, png_chunks, webp
 from shardmill.images.exif import UPRIGHT, swaps_sides
 from shardmill.limits import MAX_PIXELS
 
@@ -112,17 +112,8 @@ def _png_header(data: bytes) -> Header:
 def _other_header(data: bytes, format: str) -> Header:
     from shardmill.images.pillow import read_size
 
-    lossy = format == "avif" or (format == "webp" and _is_lossy_webp(data))
+    lossy = format == "avif" or (format == "webp" and webp.is_lossy(data))
     return Header(format, *read_size(data, format), lossless=not lossy)
-
-
-def _is_lossy_webp(data: bytes) -> bool:
-    at = 12
-    while (kind := data[at : at + 4]) not in (b"VP8 ", b"VP8L", b""):
-        # An animation's frame holds its picture's chunks after 16 bytes of its own.
-        length = 16 if kind == b"ANMF" else int.from_bytes(data[at + 4 : at + 8], "little")
-        at += 8 + length + length % 2
-    return kind == b"VP8 "
 
 
 def _upright(width: int, height: int, orientation: int) -> tuple[int, int]:

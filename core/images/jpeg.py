@@ -2,6 +2,7 @@
 
 import re
 
+import cv2
 import numpy as np
 import simplejpeg
 
@@ -9,7 +10,7 @@ from shardmill.errors import BadRowError
 from shardmill.images import jpeg_markers
 from shardmill.images.arrays import Pixels, with_channel_axis
 from shardmill.images.jpeg_markers import END, START, Frame
-from shardmill.images.opencv import cv2
+from shardmill.images.memory import is_memory_fault
 
 _STRAY_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 _CUT_SHORT = "the JPEG's picture data is cut short"
@@ -43,9 +44,14 @@ def _decode_strictly(data: bytes, frame: Frame, channels: int, scale: int) -> Pi
 
 def _turbo(data: bytes, frame: Frame, colorspace: str, scale: int) -> Pixels:
     width, height = (-(-frame.width // scale), -(-frame.height // scale)) if scale > 1 else (0, 0)
-    pixels: Pixels = simplejpeg.decode_jpeg(
-        data, colorspace, min_width=width, min_height=height, strict=True
-    )
+    try:
+        pixels: Pixels = simplejpeg.decode_jpeg(
+            data, colorspace, min_width=width, min_height=height, strict=True
+        )
+    except ValueError as error:
+        if is_memory_fault(error):
+            raise MemoryError from None
+        raise
     return pixels
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import io
-import threading
 import warnings
 from collections.abc import Iterator
 
@@ -11,8 +10,10 @@ import numpy as np
 from PIL import Image, ImageFile, _imaging
 
 from shardmill.errors import BadRowError
-from shardmill.images import exif
+from shardmill.images import exif, webp
 from shardmill.images.arrays import Pixels, Samples, with_channel_axis
+from shardmill.images.borrowing import Borrowed
+from shardmill.images.memory import require_room
 
 _GREY_MODES = ("1", "L", "LA")
 
@@ -89,11 +90,14 @@ def _opened(data: bytes, format: str) -> Iterator[ImageFile.ImageFile]:
     name = format.upper()
     Image.init()
     if name not in Image.OPEN:
+        require_room(0)  # Pillow passes over a plugin that it could not load
         raise BadRowError("unsupported", f"this Pillow cannot read {name}; upgrade it")
     # Not Image.open, which would apply Pillow's pixel limit in place of ours.
     reader, _ = Image.OPEN[name]
+    pixels = webp.claimed_pixels(data) if format == "webp" else 0
     try:
         with _QUIET, reader(io.BytesIO(data), "") as image:
+            pixels = image.width * image.height
             yield image
     except (BadRowError, MemoryError):
         raise
@@ -102,29 +106,15 @@ def _opened(data: bytes, format: str) -> Iterator[ImageFile.ImageFile]:
     except Exception as error:  # on damaged files, the readers raise nearly every kind
         if "truncated" in str(error).lower() or "not enough" in str(error):
             raise BadRowError("truncated", f"the {name}'s picture data is cut short") from None
+        require_room(pixels)
         raise BadRowError("corrupt", f"the {name} cannot be decoded: {error}") from None
 
 
-class _Quiet:
-    """Hides Pillow's warnings while any thread is inside; `catch_warnings` is not thread-safe."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._inside = 0
-        self._undo = contextlib.ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._inside:
-                self._undo.enter_context(warnings.catch_warnings())
-                warnings.filterwarnings("ignore", module=r"PIL\.")
-            self._inside += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._inside -= 1
-            if not self._inside:
-                self._undo.close()
+@contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        yield
 
 
 def _silence_libtiff() -> None:
@@ -133,5 +123,6 @@ def _silence_libtiff() -> None:
         ctypes.CDLL(_imaging.__file__).TIFFSetErrorHandler(None)
 
 
-_QUIET = _Quiet()
+# `catch_warnings` alone is not thread-safe.
+_QUIET = Borrowed(_without_warnings)
 _silence_libtiff()

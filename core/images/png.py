@@ -6,13 +6,14 @@ checked here, and OpenCV only undoes the row filters, of a file that it can find
 
 from typing import cast
 
+import cv2
 import numpy as np
 from zlib_ng import zlib_ng
 
 from shardmill.errors import BadRowError
 from shardmill.images import png_chunks
 from shardmill.images.arrays import Samples
-from shardmill.images.opencv import cv2
+from shardmill.images.memory import is_memory_fault, require_room
 from shardmill.images.png_chunks import GREY, GREY_ALPHA, PALETTE, RGB, RGBA, Png
 
 # The first column and row of each interlace pass, and its steps across and down.
@@ -63,7 +64,9 @@ def _inflate(png: Png) -> tuple[bytes, bool]:
     try:
         # The spare byte lets the stream reach its checksum, or show that it holds too much.
         rows = stream.decompress(b"".join(png.compressed), size + 1)
-    except zlib_ng.error:  # type: ignore[misc]  # its stub declares an instance
+    except zlib_ng.error as error:  # type: ignore[misc]  # its stub declares an instance
+        if is_memory_fault(error):
+            raise MemoryError from None
         raise BadRowError("corrupt", "the PNG's picture data cannot be decompressed") from None
     if len(rows) < size:
         raise BadRowError("truncated", "the PNG's picture data is cut short")
@@ -90,6 +93,7 @@ def _unfilter(png: Png, rows: bytes) -> Samples:
     bare = png_chunks.bare_png(png, GREY if png.colour == PALETTE else png.colour, rows)
     decoded = cv2.imdecode(np.frombuffer(bare, np.uint8), cv2.IMREAD_UNCHANGED)
     if decoded is None:
+        require_room(png.width * png.height)
         raise BadRowError("corrupt", "the PNG cannot be decoded")
     if png.colour in (RGB, RGBA):
         decoded = cv2.cvtColor(

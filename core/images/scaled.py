@@ -2,12 +2,12 @@
 
 import math
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.images.arrays import Pixels, with_channel_axis
 from shardmill.images.geometry import Placement, pad
-from shardmill.images.opencv import cv2
 from shardmill.settings import Size
 
 # Decoded pixels to each output pixel, along a side. At 2, one photo in ten is below 40 dB PSNR

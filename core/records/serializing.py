@@ -2,10 +2,13 @@
 
 from shardmill.errors import BadRowError, UsageError
 from shardmill.features.base import Ingredients
+from shardmill.images.export import export_image
 from shardmill.images.options import ImageOptions
+from shardmill.images.picture import encode_picture
 from shardmill.limits import MAX_RECORD_BYTES
 from shardmill.records.entries import make_entry
 from shardmill.records.layout import Layout
+from shardmill.records.pictures import working_on
 from shardmill.records.sample import Record, Sample
 from shardmill.tfrecord.encoding import Value, encode_example
 from shardmill.wording import byte_size
@@ -26,24 +29,29 @@ def serialize_sample(sample: Sample, options: ImageOptions) -> Record:
 
 def serialize(sample: Sample, layout: Layout, options: ImageOptions) -> tuple[bytes, bool]:
     """Returns the Example, and whether an image had to be encoded for it."""
+    if sample.picture is None:
+        return _example(sample, layout, options)[0], False
+    with working_on(sample):
+        payload, values = _example(sample, layout, options)
+        image = values[layout.image_key] if layout.image_key else None
+        if options.export_images:
+            _export(sample, image, options)
+    return payload, image is not None and image is not sample.picture.original
+
+
+def _example(
+    sample: Sample, layout: Layout, options: ImageOptions
+) -> tuple[bytes, dict[str, Value]]:
     ingredients = Ingredients(sample.row, options, sample.picture, sample.arrays)
     values = {field.key: field.feature.encode(field, ingredients) for field in layout.fields}
     payload = encode_example(values.items())
     if len(payload) > MAX_RECORD_BYTES:
         size, limit = byte_size(len(payload)), byte_size(MAX_RECORD_BYTES)
         raise BadRowError("too_large", f"the record has {size}, over the limit of {limit}")
-    if sample.picture is None:
-        return payload, False
-    image = values[layout.image_key] if layout.image_key else None
-    if options.export_images:
-        _export(sample, image, options)
-    return payload, image is not None and image is not sample.picture.original
+    return payload, values
 
 
 def _export(sample: Sample, image: Value | None, options: ImageOptions) -> None:
-    from shardmill.images.export import export_image
-    from shardmill.images.picture import encode_picture
-
     assert sample.picture is not None and options.export_images is not None
     if not isinstance(image, bytes):
         image = encode_picture(sample.picture, options.format, options.quality)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.images.arrays import Pixels
-from shardmill.images.opencv import cv2
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from functools import cache
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.images.arrays import Pixels
-from shardmill.images.opencv import cv2
 
 _SIDE = 16
 _COLOUR_SIDE = 4

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,7 +12,6 @@ from shardmill import features
 from shardmill.features.base import Field
 from shardmill.images.arrays import Pixels, with_channel_axis
 from shardmill.images.encode import encode_pixels
-from shardmill.images.opencv import cv2
 from shardmill.records.layout import Layout
 from shardmill.report.catalogue import Record
 from shardmill.report.moments import real_values
