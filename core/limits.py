@@ -5,3 +5,5 @@ MAX_FILE_BYTES = 2**30
 # Protocol buffers stop at 2 GiB.
 MAX_RECORD_BYTES = 2**31 - 1
 MAX_CELL_CHARACTERS = 2**20
+# Splits number the rows in 32 bits, as Arrow does a column's distinct values.
+MAX_ROWS = 2**31 - 1

@@ -7,14 +7,14 @@ from shardmill.sources.delimited import find_separator, read_delimited
 from shardmill.sources.headers import Request
 from shardmill.sources.jsonlines import read_json_lines
 from shardmill.sources.lists import read_list
-from shardmill.sources.parquet import read_parquet
+from shardmill.sources.parquet import PARQUET_MAGIC, read_parquet
 from shardmill.sources.table import Remarks, Table, check_cell_lengths
 from shardmill.sources.text import read_text
 from shardmill.storage import storage_for
 
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*["}]')
 _WORKBOOK_NAME = re.compile(r"\.(xls[xmb]?|ods|numbers)$", re.IGNORECASE)
-_ZIP, _OLD_OFFICE, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
+_ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
 def read_table(request: Request, remarks: Remarks) -> Table:
@@ -24,7 +24,7 @@ def read_table(request: Request, remarks: Remarks) -> Table:
         raise UsageError(f"There is no file {location}. Check the path.")
     start = storage.read(location, 0, 2048)
     _refuse_containers(location, start)
-    if start.startswith(_PARQUET):
+    if start.startswith(PARQUET_MAGIC):
         table = read_parquet(location, head=request.head)
     else:
         table = _read_text_table(request, remarks)

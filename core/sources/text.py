@@ -1,19 +1,26 @@
 """Reads a text file as UTF-8, whatever its encoding, line ends and compression."""
 
 import codecs
+import contextlib
 import gzip
 import io
 import re
 import zlib
+from collections.abc import Iterator
 from typing import BinaryIO
+
+import numpy as np
 
 from shardmill.errors import DataError
 from shardmill.limits import MAX_CELL_CHARACTERS
+from shardmill.sources.capacity import check_rows
 from shardmill.sources.table import Remarks, cell_too_long
 from shardmill.storage import storage_for
 
 HEAD_BYTES = 4 << 20
 _MAX_LINE_BYTES = 16 * MAX_CELL_CHARACTERS
+# A longer text has its lines counted before more of it is kept.
+_UNCOUNTED_BYTES = 256 << 20
 _GZIP = b"\x1f\x8b"
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = {
@@ -47,30 +54,46 @@ def read_text(location: str, encoding: str | None, remarks: Remarks, *, head: bo
 
 
 def _read_bytes(location: str, head: bool) -> tuple[bytes, bool]:
+    """Reads in blocks, to refuse an endless line or table before it has taken the memory."""
+    data = io.BytesIO()
+    open_line, is_counted = 0, False
+    with _opened(location) as stream:
+        while block := stream.read(HEAD_BYTES):
+            data.write(block)
+            last_break = max(block.rfind(b"\n"), block.rfind(b"\r"))
+            open_line = open_line + len(block) if last_break < 0 else len(block) - last_break
+            if open_line > _MAX_LINE_BYTES:
+                raise cell_too_long(f"{location}, from byte {max(data.tell() - open_line, 0):,}")
+            if head and last_break >= 0 and len(block) == HEAD_BYTES:
+                return data.getvalue(), False
+            if data.tell() > _UNCOUNTED_BYTES and not is_counted:
+                _check_line_count(location)
+                is_counted = True
+    return data.getvalue(), True
+
+
+def _check_line_count(location: str) -> None:
+    """Reads through the file, keeping nothing. Empty lines and a header do not count."""
+    rows = -1
+    with _opened(location) as stream:
+        while block := stream.read(HEAD_BYTES):
+            text = np.frombuffer(block.replace(b"\0", b""), np.uint8)  # UTF-16 has zeros between
+            breaks = (text == ord("\n")) | (text == ord("\r"))
+            rows += int(np.count_nonzero(breaks[1:] > breaks[:-1]))
+            check_rows(rows, location)
+
+
+@contextlib.contextmanager
+def _opened(location: str) -> Iterator[BinaryIO | gzip.GzipFile]:
     with storage_for(location).open(location) as file:
         compressed = file.read(len(_GZIP)) == _GZIP
         file.seek(0)
         try:
-            return _read_lines(location, gzip.GzipFile(fileobj=file) if compressed else file, head)
+            yield gzip.GzipFile(fileobj=file) if compressed else file
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise DataError(
                 f"{location} is a truncated or damaged gzip file ({error}). Copy it again."
             ) from None
-
-
-def _read_lines(location: str, stream: BinaryIO | gzip.GzipFile, head: bool) -> tuple[bytes, bool]:
-    """Reads in blocks, to refuse an endless line before it has taken the memory."""
-    data = io.BytesIO()
-    open_line = 0
-    while block := stream.read(HEAD_BYTES):
-        data.write(block)
-        last_break = max(block.rfind(b"\n"), block.rfind(b"\r"))
-        open_line = open_line + len(block) if last_break < 0 else len(block) - last_break
-        if open_line > _MAX_LINE_BYTES:
-            raise cell_too_long(f"{location}, from byte {max(data.tell() - open_line, 0):,}")
-        if head and last_break >= 0 and len(block) == HEAD_BYTES:
-            return data.getvalue(), False
-    return data.getvalue(), True
 
 
 def _marked_encoding(data: bytes) -> str | None:
