@@ -75,6 +75,13 @@ class Context:
             )
         return self.manifest.rows[COLUMN + name]
 
+    def keeps_exactly(self, column: str) -> bool:
+        """Whether some feature stores the column as float64."""
+        from shardmill.sources.names import folded
+
+        kept = (name for each in self.features.values() for name in each.float64_columns)
+        return folded(column) in map(folded, kept)
+
 
 @dataclass(slots=True)
 class Ingredients:
@@ -109,12 +116,20 @@ class Feature(Settings):
         return ()
 
     @property
+    def float64_columns(self) -> tuple[str, ...]:
+        return ()
+
+    @property
     def needs_pixels(self) -> bool:
         return False
 
     def lay_out(self, key: str, context: Context) -> list[Field]:
         """Settles what depends on the source and on the other options."""
         raise NotImplementedError
+
+    def warnings(self, key: str, context: Context) -> list[str]:
+        """What the user should hear about the way that this stores the source's values."""
+        return []
 
     def prepare(self, field: Field, rows: Any) -> Any:
         """Does to the table of rows whatever is quicker for a whole column than row by row."""
@@ -129,6 +144,10 @@ class Feature(Settings):
     def keys_read(self, field: Field) -> tuple[str, ...]:
         """The keys of the record that decoding this one takes."""
         return (field.key,)
+
+    def shown(self, field: Field, values: Values) -> Values:
+        """The stored values as `inspect` shows them."""
+        return values
 
     def decode(self, field: Field, record: Mapping[str, Values]) -> Any:
         """Gives the key's NumPy value, from a parsed record."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -32,6 +33,19 @@ class Label(Feature):
                 f"from 0 to below {_MAX_MULTI_HOT_LENGTH:,}. Number them with --classes."
             )
         return [Field(key, self, dtype, (max(numbers) + 1,))]
+
+    def warnings(self, key: str, context: Context) -> list[str]:
+        losses = context.manifest.label_losses
+        columns = [name for name in losses if not (name and context.keeps_exactly(name))]
+        if not columns:
+            return []
+        fix = f"give --float64 {shlex.quote(','.join(columns))}"
+        if columns == [""]:
+            fix = "give each number a column of its own, and name those with --float64"
+        return [
+            f"Labels are stored as float32, and {losses[columns[0]]}. "
+            f"To store the exact values beside the label, {fix}"
+        ]
 
     def stored_as(self, field: Field) -> StoredAs:
         kind: Literal["float", "int64"] = "float" if field.dtype == "float32" else "int64"

@@ -11,7 +11,7 @@ from shardmill.inspection.values import record_json
 from shardmill.storage import paths, storage_for
 from shardmill.storage.concurrent import map_ahead
 from shardmill.tfrecord.framing import DamageError, compression_of, read_file
-from shardmill.tfrecord.messages import recognise
+from shardmill.tfrecord.messages import Message, recognise
 
 # dataset.json has the counts, so a look at a dataset need not read it all.
 _DATASET_SAMPLE = 1000
@@ -44,7 +44,7 @@ def survey(
         message = recognise(payload)
         schema.add(message)
         if position < show:
-            first.append(record_json(payload, message))
+            first.append(record_json(payload, message and _as_shown(message, target)))
         if message and image_folder is not None:
             saved += save_images(message, position, paths.absolute(image_folder))
         read += 1
@@ -62,6 +62,13 @@ def survey(
         "images_saved": saved,
         "problems": problems,
     }
+
+
+def _as_shown(message: Message, target: Published | Sequence[str]) -> Message:
+    fields = target.info.layout.fields if isinstance(target, Published) else ()
+    stored = message.features
+    shown = {f.key: f.feature.shown(f, stored[f.key]) for f in fields if f.key in stored}
+    return message._replace(features=stored | shown)
 
 
 def _look_at(path: str) -> _File:

@@ -15,6 +15,7 @@ from shardmill.features.base import Context, Feature, Field
 from shardmill.features.image import EncodedFeature
 from shardmill.prefixes import COLUMN, PREPARED
 from shardmill.sources.manifest import Manifest, with_column
+from shardmill.sources.names import folded
 from shardmill.spec import Spec
 
 # With what the features prepare, these are all that a row says. The stratum is left out, because
@@ -80,11 +81,17 @@ def lay_out(manifest: Manifest, spec: Spec) -> Manifest:
     prepared = sorted(name for name in rows.column_names if name.startswith(PREPARED))
     digests = hashing.hash_rows(rows, [*_TELLING_COLUMNS, *prepared])
     rows = with_column(rows, "row_digest", pa.array(digests))
-    return dataclasses.replace(manifest, rows=rows, layout=Layout(tuple(fields)))
+    warnings = [text for key, each in listed.items() for text in each.warnings(key, context)]
+    return dataclasses.replace(
+        manifest,
+        rows=rows,
+        layout=Layout(tuple(fields)),
+        warnings=(*manifest.warnings, *dict.fromkeys(warnings)),
+    )
 
 
 def listed_features(manifest: Manifest, spec: Spec) -> dict[str, Feature]:
-    """The spec's features or the default ones, and those that `mask_column` and `columns` add."""
+    """The spec's features or the default ones, and those that its other keys add."""
     listed: dict[str, Feature] = dict(spec.features or _default_features(manifest))
     if spec.mask_column and not any(isinstance(each, features.Mask) for each in listed.values()):
         _add(listed, "mask", features.Mask())
@@ -95,7 +102,19 @@ def listed_features(manifest: Manifest, spec: Spec) -> dict[str, Feature]:
         if (asked or not spec.wants_spare_columns) and name not in read:
             is_text = pa.types.is_string(manifest.rows[COLUMN + name].type)
             _add(listed, name, (features.Text if is_text else features.Number)(column=name))
+    exact = set(map(folded, spec.float64))
+    for name in manifest.stored_columns:
+        if folded(name) in exact:
+            _store_exactly(listed, name)
     return listed
+
+
+def _store_exactly(listed: dict[str, Feature], column: str) -> None:
+    """Makes the column's numbers float64 where their dtype is open, or else adds one."""
+    exact = features.Number(column=column, dtype="float64")
+    listed |= {key: exact for key, each in listed.items() if each == features.Number(column=column)}
+    if exact not in listed.values():
+        _add(listed, column, exact)
 
 
 def _default_features(manifest: Manifest) -> dict[str, Feature]:

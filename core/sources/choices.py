@@ -57,6 +57,9 @@ def choose_columns(main: Source, spec: "Spec", remarks: Remarks) -> Choices:
     stored |= {name: table.require(name, "a feature") for name in spec.feature_columns}
     if spec.wants_spare_columns:
         stored |= {name: name for name in spare}
+    for name in spec.float64:
+        if (own_name := table.require(name, "--float64")) not in stored.values():
+            stored[name] = own_name
     return Choices(label_type, labels, stored, unused, spare)
 
 

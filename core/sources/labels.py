@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError, UsageError
-from shardmill.sources import cells, names, numbers, strata
+from shardmill.sources import cells, names, numbers, precision, strata
 from shardmill.sources.cells import ITEM_SEPARATOR, Cells, Distinct, Mask
 from shardmill.sources.classes import number_classes
 from shardmill.sources.combined import Combined
@@ -31,6 +31,7 @@ class Labels:
     strata: Cells
     faults: Cells
     classes: dict[str, int]
+    losses: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,13 +126,15 @@ class LabelReader:
         return Labels(values, label_names, label_names, faults, numbering.classes)
 
     def _floats(self) -> Labels:
-        matrix, label_names, faults = self._numbers(self.columns)
+        matrix, label_names, faults, losses = self._numbers(self.columns)
         values = matrix[:, 0]
-        return Labels(pa.chunked_array([values]), label_names, strata.bins(values), faults, {})
+        return Labels(
+            pa.chunked_array([values]), label_names, strata.bins(values), faults, {}, losses
+        )
 
     def _vectors(self) -> Labels:
         columns = self._in_class_order(self._unpacked())
-        matrix, label_names, faults = self._numbers(columns)
+        matrix, label_names, faults, losses = self._numbers(columns)
         absent = np.isnan(matrix).any(axis=1)
         matrix[absent] = _UNLABELLED
         values = pa.FixedSizeListArray.from_arrays(matrix.ravel(), len(columns))
@@ -142,6 +145,7 @@ class LabelReader:
             pa.chunked_array([largest]),
             faults,
             {name: position for position, name in enumerate(columns)},
+            {name if name in self.columns else "": loss for name, loss in losses.items()},
         )
 
     def _unpacked(self) -> Mapping[str, Cells]:
@@ -179,19 +183,28 @@ class LabelReader:
 
     def _numbers(
         self, columns: Mapping[str, Cells]
-    ) -> tuple[np.typing.NDArray[np.float32], Cells, Cells]:
-        """Gives a row of numbers for each label (NaN if it is invalid), its name and its fault."""
+    ) -> tuple[np.typing.NDArray[np.float32], Cells, Cells, dict[str, str]]:
+        """Gives each label's numbers (NaN if invalid), name and fault, and each column's loss."""
         count = len(self.sources)
         matrix = np.empty((count, len(columns)), np.float32)
         faults = cells.repeated(None, count, pa.string())
         empty = np.ones(count, np.bool_)
+        losses = {}
         for position, (name, raw) in enumerate(columns.items()):
             text = cells.trimmed(raw)
             spelled = numbers.with_points(text, name, self.sources)
             for word, digit in (("true", "1"), ("false", "0")):
                 spelled = pc.if_else(pc.equal(pc.ascii_lower(spelled), word), digit, spelled)
+            exact = numbers.to_numbers(spelled)
             with np.errstate(over="ignore"):
-                matrix[:, position] = numbers.to_numbers(spelled)
+                matrix[:, position] = exact
+            if loss := precision.float32_loss(exact):
+                losses[name] = loss
+            if overflow := precision.float32_overflow(exact):
+                self.remarks.warnings.append(
+                    f"Labels are stored as float32, and in {name!r} {overflow}, so its row is "
+                    "rejected. Scale the labels down."
+                )
             empty &= cells.is_empty(text)
             if (bad := ~np.isfinite(matrix[:, position])).any():
                 shown = pc.utf8_slice_codeunits(text, 0, 200)
@@ -201,7 +214,8 @@ class LabelReader:
         matrix[invalid] = np.nan
         written = [pa.chunked_array([column]).cast(pa.string()) for column in matrix.T]
         label_names = pc.if_else(invalid, None, pc.binary_join_element_wise(*written, " "))
-        return matrix, label_names, self._excuse_optional(pc.if_else(empty, _EMPTY, faults))
+        faults = self._excuse_optional(pc.if_else(empty, _EMPTY, faults))
+        return matrix, label_names, faults, losses
 
     def _excuse_optional(self, faults: Cells) -> Cells:
         excused = self.optional & cells.to_mask(pc.equal(faults, _EMPTY))

@@ -68,6 +68,8 @@ class Manifest:
             int64, float64 (an empty cell is NaN) or string (an empty cell is "").
         classes: each class's number by its name, in rising order. For a vector label, each
             column's position.
+        label_losses: what float32 does to a label's columns, where it matters. The name is "" if
+            one column holds whole vectors.
         spare_columns: the main table's columns that have no role; never joined ones.
         arrays: where an array source's data lies, by `source` and then by name.
         layout: the record's keys, once the spec's features are laid out.
@@ -85,6 +87,7 @@ class Manifest:
     published: Published | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    label_losses: dict[str, str] = field(default_factory=dict)
 
     @property
     def stored_columns(self) -> list[str]:

@@ -48,6 +48,7 @@ class SourceOptions(Settings):
     )
     decimal: DecimalMark | None = option(None, "the tables' decimal mark (default: found)")
     columns: Names = option((), "further columns to store, or 'all'", "A,B")
+    float64: Names = option((), "columns to store exactly, as float64 and not float32", "A,B")
     join: Locations = option((), "another table's columns, matched on the image's name", "FILE")
     source: Annotated[dict[SplitName, Location], BeforeValidator(_parse_sources)] = option(
         {}, "a further source that goes whole into one split", "SPLIT=PATH"

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from shardmill.errors import UsageError
 from shardmill.prefixes import COLUMN
 from shardmill.sources import cells, splitting
+from shardmill.sources.capacity import check_rows
 from shardmill.sources.cells import Cells, Mask
 from shardmill.sources.choices import Choices, choose_columns, label_cells
 from shardmill.sources.classes import given_classes
@@ -22,8 +23,9 @@ from shardmill.sources.headers import Request
 from shardmill.sources.labels import LabelReader, Labels
 from shardmill.sources.locate import NoImagesError
 from shardmill.sources.manifest import ROW_SCHEMA, Manifest
+from shardmill.sources.parquet import declared_rows
 from shardmill.sources.source import Source, open_source
-from shardmill.sources.stored import stored_column
+from shardmill.sources.stored import float64_column, stored_column
 from shardmill.sources.strata import column_strata
 from shardmill.sources.table import Remarks
 from shardmill.storage import storage_for
@@ -52,12 +54,19 @@ def read_manifest(
     requests = {"": Request(source, spec, "main", head)}
     requests |= {split: Request(path, spec, "further", head) for split, path in spec.source.items()}
     remarks = Remarks()
+    counts = {split: declared_rows(request.location) for split, request in requests.items()}
+    place = " and ".join(request.location for request in requests.values())
+    check_rows(sum(counts.values()), place, planned_here=not head)
     if head:
         given_classes(spec, remarks)
         for split, request in requests.items():
             _check_head(request, split, spec, exclude)
         return Manifest(ROW_SCHEMA.empty_table())
-    parts = [open_source(request, split, exclude, remarks) for split, request in requests.items()]
+    parts = []
+    for split, request in requests.items():
+        parts.append(open_source(request, split, exclude, remarks))
+        counts[split] = len(parts[-1].table)
+        check_rows(sum(counts.values()), place)
     return manifest_of(parts, spec, known_classes, remarks)
 
 
@@ -83,6 +92,7 @@ def manifest_of(
         rows,
         label_type=choices.label_type,
         classes=labels.classes,
+        label_losses=labels.losses,
         spare_columns=tuple(choices.spare),
         notes=tuple(dict.fromkeys(remarks.notes)),
         warnings=tuple(dict.fromkeys(remarks.warnings)),
@@ -146,9 +156,14 @@ def _rows(
         "detail": details,
     }
     rows = pa.table(columns, schema=ROW_SCHEMA).append_column("label", labels.values)
+    exact = set(map(sources.main.find, spec.float64_columns))
     for key, name in choices.stored.items():
-        as_text = key in spec.text_columns
-        values = sources.text(name) if as_text else stored_column(sources, name, remarks)
+        if key in spec.text_columns:
+            values = sources.text(name)
+        elif name in exact:
+            values = float64_column(sources, name)
+        else:
+            values = stored_column(sources, name, remarks)
         rows = rows.append_column(COLUMN + key, values)
     return rows
 

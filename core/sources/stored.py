@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.errors import UsageError
+from shardmill.errors import DataError, UsageError
 from shardmill.sources import cells, numbers
 from shardmill.sources.cells import Cells
 from shardmill.sources.combined import Combined
@@ -51,6 +51,21 @@ def stored_column(sources: Combined, name: str, remarks: Remarks) -> Cells:
     spelled = numbers.with_points(text, name, sources)
     typed = _as_numbers(spelled, floats=pa.types.is_floating(declared))
     return text if typed is None else typed
+
+
+def float64_column(sources: Combined, name: str) -> Cells:
+    """Gives numbers wherever the cells are, since the user has said that they are meant so."""
+    # Its warnings are about storing text.
+    typed = stored_column(sources, name, Remarks())
+    if typed.type != pa.string():
+        return typed
+    if not (numeric := numbers.are_numbers(typed)).all():
+        at = int(numeric.argmin())
+        raise DataError(
+            f"{sources.place(at)}: {name!r} is {excerpt(typed[at].as_py())}, which is no float64. "
+            "Mend the cell, or leave it empty."
+        )
+    return pa.chunked_array([numbers.to_numbers(numbers.with_points(typed, name, sources))])
 
 
 def _as_numbers(text: Cells, *, floats: bool) -> Cells | None:

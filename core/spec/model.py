@@ -68,6 +68,11 @@ class Spec(FileOptions, SplitOptions, ImageOptions, SourceOptions):
         return {name for each in features if isinstance(each, Text) for name in each.columns_read}
 
     @property
+    def float64_columns(self) -> tuple[str, ...]:
+        features = (self.features or {}).values()
+        return (*self.float64, *(name for each in features for name in each.float64_columns))
+
+    @property
     def wants_spare_columns(self) -> bool:
         features = (self.features or {}).values()
         return any(isinstance(each, Attributes) and not each.columns for each in features)
@@ -101,7 +106,8 @@ def with_array_defaults(spec: Spec) -> Spec:
 
 def stored_form(spec: Spec) -> dict[str, Any]:
     """The spec as dataset.json holds it: without locations, and with features kept apart."""
-    keys = spec.model_dump(mode="json", exclude={*_LOCATIONS, "features"})
+    # `float64` is only a short way to write features.
+    keys = spec.model_dump(mode="json", exclude={*_LOCATIONS, "features", "float64"})
     if spec.export_images:
         keys["export_images"] = paths.name(spec.export_images)
     return keys

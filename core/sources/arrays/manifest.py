@@ -13,6 +13,7 @@ from shardmill.sources import cells
 from shardmill.sources.arrays.files import ArrayFile, find_arrays, holds_arrays
 from shardmill.sources.arrays.rules import check_lengths, is_storable, refuse_dtype
 from shardmill.sources.arrays.unpacking import read_whole
+from shardmill.sources.capacity import check_rows
 from shardmill.sources.manifest import Manifest
 from shardmill.sources.read import manifest_of
 from shardmill.sources.source import Source
@@ -32,6 +33,7 @@ _FOR_IMAGES_ONLY = (
 def read_array_manifest(source: str, spec: Spec, known_classes: Mapping[str, int]) -> Manifest:
     """An array that an option names as a column, or that holds text, is read whole."""
     found = check_array_sources(source, spec)
+    _check_rows(found, source, spec, planned_here=True)
     text = [name for name, file in found[""].items() if file.dtype.kind in "SU"]
     options = spec.model_copy(
         update={
@@ -67,6 +69,7 @@ def check_array_sources(source: str, spec: Spec) -> dict[str, dict[str, ArrayFil
                 f"{spec.source[split]} has the arrays {_row_types(files)}, but {source} has "
                 f"{_row_types(found[''])}. Give every source the same names, dtypes and row shapes."
             )
+    _check_rows(found, source, spec, planned_here=False)
     for name in _named_columns(spec):
         if name not in found[""]:
             raise UsageError(f"{source} has no array {name!r}. {suggest(name, found[''])}")
@@ -79,6 +82,13 @@ def check_array_sources(source: str, spec: Spec) -> dict[str, dict[str, ArrayFil
                 "--label-type vector."
             )
     return found
+
+
+def _check_rows(
+    found: Mapping[str, Mapping[str, ArrayFile]], source: str, spec: Spec, *, planned_here: bool
+) -> None:
+    count = sum(next(iter(files.values())).shape[0] for files in found.values())
+    check_rows(count, " and ".join([source, *spec.source.values()]), planned_here=planned_here)
 
 
 def _check(source: str) -> dict[str, ArrayFile]:
@@ -103,7 +113,8 @@ def _check(source: str) -> dict[str, ArrayFile]:
 
 
 def _named_columns(spec: Spec) -> list[str]:
-    return [*spec.label_column, *spec.feature_columns, *(name for name, _ in named_columns(spec))]
+    for_splits = (name for name, _ in named_columns(spec))
+    return [*spec.label_column, *spec.feature_columns, *spec.float64, *for_splits]
 
 
 def _row_types(files: Mapping[str, ArrayFile]) -> dict[str, str]:
