@@ -57,15 +57,13 @@ class Guard:
             "".join(shard.crc32 for shard in dataset.info.splits[name].shards) for name in splits
         ]
         found = storage_for(self._path).stat(self._path)
-        # Traced once, for all its uses.
-        self._look = tf.function(self._sight, autograph=False)
         self._thorough_every = math.ceil(found.size / _BYTES_A_SHARD) if found else 1
 
     def in_turns(self, stretches: Dataset) -> Dataset:
         """Pairs each element with a `Turn`, for as long as the dataset lists the shards."""
 
         def with_head(number: tf.Tensor, stretch: object) -> Dataset:
-            rest = Dataset.from_tensors((number % self._thorough_every == 0, stretch))
+            rest = Dataset.from_tensors((tf.equal(number % self._thorough_every, 0), stretch))
             return Dataset.zip(self._head(), rest)
 
         def step(seen: Sighting, element: tuple[tf.Tensor, tuple[tf.Tensor, object]]) -> object:
@@ -74,7 +72,9 @@ class Guard:
             return seen, (stretch, Turn(seen, is_thorough))
 
         never = tf.constant(-1, tf.int64)
-        unseen = Sighting(self._path, "", never, never, False)
+        unseen = Sighting(
+            tf.constant(self._path), tf.constant(""), never, never, tf.constant(False)
+        )
         return stretches.enumerate().flat_map(with_head).scan(unseen, step)
 
     def checked(self, records: Dataset, turn: Turn) -> Dataset:
@@ -110,7 +110,7 @@ class Guard:
             return self.checked(read(tf.where(is_staged(path), staged, final)), turn).enumerate()
 
         def keep_next(wanted: tf.Tensor, element: tuple[tf.Tensor, tf.Tensor]) -> object:
-            is_next = element[0] == wanted
+            is_next = tf.equal(element[0], wanted)
             return wanted + tf.cast(is_next, tf.int64), (is_next, element[1])
 
         # An error here is not lost: the second reading takes over, and meets it if it lasts.
@@ -130,28 +130,29 @@ class Guard:
     def _check(self, turn: Turn) -> Dataset:
         def check(head: tf.Tensor) -> tf.Tensor:
             # The shards may be listed again, by an overwrite that undid another.
-            with self._requiring(self._look(turn, head).build == turn.seen.build):
+            with self._requiring(tf.equal(self._look(turn, head).build, turn.seen.build)):
                 return tf.identity(turn.seen.build)
 
         return self._head().map(check)
 
-    def _sight(self, turn: Turn, lines: tf.Tensor) -> Sighting:
+    def _look(self, turn: Turn, lines: tf.Tensor) -> Sighting:
         seen, head = turn.seen, tf.strings.reduce_join(lines)
 
         def reread() -> Sighting:
             text = tf.io.read_file(seen.path)
             digest = tf.strings.to_hash_bucket_fast(text, 2**63 - 1)
             now = seen._replace(head=head, digest=digest)
-            return _either(digest == seen.digest, lambda: now, lambda: self._examine(text, now))
+            is_known = tf.equal(digest, seen.digest)
+            return _either(is_known, lambda: now, lambda: self._examine(text, now))
 
-        return _either(turn.is_thorough | (head != seen.head), reread, lambda: seen)
+        return _either(turn.is_thorough | tf.not_equal(head, seen.head), reread, lambda: seen)
 
     def _examine(self, text: tf.Tensor, seen: Sighting) -> Sighting:
         checksums = tf.strings.regex_replace(text, _ALL_BUT_CHECKSUMS, r"\1\2")
         splits = _split(checksums, "shards")
         # An append adds shards after a split's last.
         listed = [
-            tf.reduce_any(tf.strings.substr(splits, 0, len(ours)) == ours)
+            tf.reduce_any(tf.equal(tf.strings.substr(splits, 0, len(ours)), ours))
             for ours in self._checksums
         ]
         with self._requiring(tf.reduce_all(listed)):

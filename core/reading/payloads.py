@@ -26,8 +26,8 @@ class Order:
     seed: int | None
 
     def files(self, *columns: tf.Tensor) -> Dataset:
-        files = Dataset.from_tensor_slices(columns)
-        return files.shuffle(len(columns[0]), self.seed) if self._mixes(len(columns[0])) else files
+        files, count = Dataset.from_tensor_slices(columns), columns[0].shape[0]
+        return files.shuffle(count, self.seed) if self._mixes(count) else files
 
     def records(self, files: Dataset, count: int, read: Callable[..., Dataset]) -> Dataset:
         if not self._mixes(count):

@@ -1,7 +1,7 @@
 """Adds new images to a dataset every night, and tells other DAGs when it has changed.
 
-For Airflow 3. Set the three paths, and copy this file to the DAGs folder. shardmill stays in an
-environment of its own, so that its dependencies never meet Airflow's.
+For Airflow 3.2 or later. Set the three paths, and copy this file to the DAGs folder. shardmill
+stays in an environment of its own, so that its dependencies never meet Airflow's.
 """
 
 import json
@@ -36,10 +36,14 @@ def shardmill_photos():
         done.check_returncode()
         return json.loads(done.stdout)
 
-    @task(outlets=[DATASET])
-    def announce(result: dict) -> None:
-        if result["status"] == "nothing_new":
-            raise AirflowSkipException("The source has no new rows.")
+    @task(inlets=[DATASET], outlets=[DATASET])
+    def announce(result: dict, *, inlet_events, outlet_events) -> None:
+        """A try may commit and then die, so `nothing_new` does not mean that others were told."""
+        state = {key: result[key] for key in ("generation", "records")}
+        announced = [event.extra for event in inlet_events[DATASET].ascending(False).limit(1)]
+        if result["status"] == "nothing_new" and announced == [state]:
+            raise AirflowSkipException("The dataset is as it was last announced.")
+        outlet_events[DATASET].extra = state
 
     announce(append())
 

@@ -131,5 +131,11 @@ def test_airflow_runs_the_dag_and_announces_only_changes(site):
     assert night(1) == ("success", "success", 1)
     assert records(site) == 6
     assert night(2) == ("success", "skipped", 1)
+    # What a try leaves behind when it commits and then dies.
+    class_folders(site / "data" / "photos", 8)
+    run(SHARDMILL, "build", site / "data/photos", site / "data/datasets/photos", "--append")
+    assert records(site) == 8
+    assert night(3) == ("success", "success", 2)
+    assert night(4) == ("success", "skipped", 2)
     shutil.rmtree(site / "data" / "photos")
-    assert night(3) == ("failed", "upstream_failed", 1)
+    assert night(5) == ("failed", "upstream_failed", 2)

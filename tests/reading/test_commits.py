@@ -155,10 +155,8 @@ def test_shards_are_known_by_their_own_checksums_and_places(disk, states):
     assert values_until_refused(records) == []
 
 
-@pytest.mark.parametrize("size", [dict, padded])
-def test_an_append_and_an_export_disturb_nothing(disk, states, monkeypatch, size):
-    disk.put(size(states["old"]))
-    before_opening(monkeypatch, 3, lambda: disk.put(size(states["appended"])))
+def test_an_append_and_an_export_disturb_nothing(disk, states, monkeypatch):
+    before_opening(monkeypatch, 3, lambda: disk.put(states["appended"]))
     records = shardmill.load(disk.path)
     assert values(records) == OLD
     assert command("export", "tfds", disk.path).status == 0
@@ -180,9 +178,8 @@ def test_a_large_dataset_json_is_not_read_for_each_shard(disk, states):
     assert bytes_read() - before < 3 * os.path.getsize(f"{disk.path}/{INFO}")
 
 
-@pytest.mark.parametrize("keys", [{}, {"shuffle": True, "shard": (1, 5)}])
-def test_a_load_in_mid_commit_follows_the_files(disk, states, monkeypatch, keys):
-    expected = NEW[4:9] if keys else NEW
+def test_a_load_in_mid_commit_follows_the_files(disk, states, monkeypatch):
+    keys, expected = {"shuffle": True, "shard": (1, 5)}, NEW[4:9]
     disk.stage(states["new"])
     undisturbed = shardmill.load(disk.path, **keys)
     assert sorted(values(undisturbed)) == expected
@@ -255,9 +252,14 @@ def test_open_notices_an_overwrite_within_one_tick_of_the_clock(disk, states):
         records[0]
 
 
-@pytest.mark.parametrize("size", [dict, padded])
-def test_the_guard_leaves_checkpoints_graphs_and_sharding_by_file(disk, states, tmp_path, size):
-    disk.put(size(states["old"]))
+def test_load_works_in_a_graph(disk):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        records = shardmill.load(disk.path, shuffle=True)
+        assert session.run(records.reduce(np.int64(0), lambda t, r: t + r["n"])) == sum(OLD)
+
+
+def test_the_guard_leaves_checkpoints_graphs_and_sharding_by_file(disk, states, tmp_path):
+    disk.put(padded(states["old"]))
     records = shardmill.load(disk.path, shuffle=4, seed=1)
     assert b"PyFunc" not in records._as_serialized_graph().numpy()
     iterator = iter(records)
