@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 ENV := $(VENV)/.installed
 FAULT_TESTS := $(addprefix tests/scheduling/,test_faults.py test_limits.py test_damaged_state.py)
+RACE_TESTS := tests/scheduling/test_races.py
 
 .PHONY: demo test test-faults test-races test-install test-kills test-interop test-runners lint types clean bench
 
@@ -15,13 +16,13 @@ demo: $(ENV)
 	$(BIN)/python examples/demo.py build/demo
 
 test: $(ENV)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(addprefix --ignore=,$(FAULT_TESTS))
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(addprefix --ignore=,$(FAULT_TESTS) $(RACE_TESTS))
 
 test-faults: $(ENV)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FAULT_TESTS)
 
 test-races: $(ENV)
-	SHARDMILL_ALL_RACES=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -rP --show-capture stdout tests/scheduling/test_races.py
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -rP --show-capture stdout $(RACE_TESTS)
 
 test-install: $(ENV)
 	$(BIN)/pytest tests/install

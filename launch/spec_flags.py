@@ -17,7 +17,7 @@ SOURCE_HELP = "a manifest, a folder of images, one image, a .npz or a folder of 
 _SECTIONS = (SourceOptions, ImageOptions, SplitOptions, FileOptions)
 _REPEATABLE = {"images", "join", "source", "file_name", "train_only"}
 # Given twice, these add up: keeping only the last --group would leak without a word.
-_COMMA_LISTS = {"label_column", "columns", "group", "splits", "shards"}
+_COMMA_LISTS = {"label_column", "columns", "float64", "group", "splits", "shards"}
 
 
 def add_spec_flags(parser: argparse.ArgumentParser) -> None:

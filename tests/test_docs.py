@@ -68,7 +68,7 @@ def test_links_lead_somewhere(page):
 def test_every_page_and_flag_is_mentioned(capsys):
     with pytest.raises(SystemExit):
         cli.main(["build", "--help"])
-    flags = set(re.findall(r"^  (--[a-z-]+)", capsys.readouterr().out, re.MULTILINE))
+    flags = set(re.findall(r"^  (--[a-z0-9-]+)", capsys.readouterr().out, re.MULTILINE))
     text = "\n".join(page.read_text() for page in PAGES)
     assert {flag for flag in flags if not re.search(rf"{flag}(?![\w-])", text)} == set()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text] == []

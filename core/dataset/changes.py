@@ -34,6 +34,10 @@ _FREE_ON_APPEND = {
 _SEEN_IN_ROWS = {"image_column", "image_template", "label_column", "label_type", "header"} | {
     *("encoding", "decimal", "columns")
 }
+_MAYBE_OUT_OF_MEMORY = (
+    "Insufficient memory|Out of memory|decoder error -[29]|could not create decoder object"
+    "|failed to read next frame|Decoding of color planes failed"
+)
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,16 @@ def compare_rows(
         vanished=known["id"].filter(~np.isin(np.arange(len(known)), matches)).to_pylist(),
         reordered=first_build and not spec.shuffle and bool(_differ(ours, theirs, "row").any()),
     )
+
+
+def doubtful_rejects(published: Published) -> list[str]:
+    """The ids of images that the first release may have called corrupt for its own lack of memory."""
+    if "description" in published.info.fingerprints:  # which it did not write
+        return []
+    if (rejects := published.rejects(["id", "detail"])) is None:
+        return []
+    doubtful = pc.match_substring_regex(rejects["detail"], _MAYBE_OUT_OF_MEMORY)
+    return list(rejects["id"].filter(doubtful).to_pylist())
 
 
 def skip_known_rows(manifest: Manifest, published: Published) -> Manifest:

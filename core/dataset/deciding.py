@@ -45,7 +45,12 @@ def decide(source: str, spec: Spec, base: Snapshot, overwrite: bool, append: boo
         return _decide_append(source, spec, published, workspace)
     differences = _differences(source, spec, published, workspace, overwrite)
     if not differences:
-        return Decision("up_to_date", old)
+        doubts = _described(
+            changes.doubtful_rejects(published), "perhaps rejected for lack of memory"
+        )
+        if not (doubts and overwrite):
+            advice = (f"{text}. Give --append or --overwrite to try again." for text in doubts)
+            return Decision("up_to_date", old, warnings=tuple(advice))
     if overwrite:
         if _damage(published):
             base.note_salvage(recognize_files(workspace, base.data))
@@ -113,9 +118,8 @@ def _decide_append(source: str, spec: Spec, published: Published, workspace: Wor
         f"{text}. Published records stay."
         for text in _described(rows.vanished, "gone from the source")
     ]
-    action: Literal["appended", "nothing_new"] = (
-        "appended" if rows.added or rows.mended else "nothing_new"
-    )
+    has_work = rows.added or rows.mended or changes.doubtful_rejects(published)
+    action: Literal["appended", "nothing_new"] = "appended" if has_work else "nothing_new"
     compared = {file.version for files in manifest.arrays.values() for file in files.values()}
     return Decision(action, old, len(rows.vanished), tuple(warnings), frozenset(compared))
 

@@ -11,6 +11,7 @@ from numpy.lib import format as npy
 
 from shardmill.errors import DataError, UsageError
 from shardmill.sources.arrays.rules import check_in_memory
+from shardmill.sources.capacity import check_rows
 from shardmill.spec import Spec
 from shardmill.storage import paths, storage_for
 
@@ -19,7 +20,7 @@ def save_source(source: Any, spec: Spec, folder: str) -> tuple[str, Spec]:
     """Takes a dict of arrays, an Arrow table or a DataFrame. Returns its file and its spec."""
     storage = storage_for(folder)
     if isinstance(source, Mapping):
-        check_in_memory(source)
+        check_rows(check_in_memory(source), "the dict", planned_here=False)
         path = paths.join(folder, "arrays.npz")
         with storage.create(path) as file, zipfile.ZipFile(file, "w") as archive:
             for name, values in source.items():

@@ -112,7 +112,7 @@ def test_slow_work_in_the_storage_and_an_idle_thread_are_no_stalls(tmp_path, mon
 
 
 def test_any_runner_is_told_when_no_row_is_finished_but_not_of_other_stages(tmp_path, caplog):
-    workspace = Workspace.at(tmp_path)
+    workspace = Workspace.start(tmp_path, "detached")
     with watching(workspace, None), much_later() as passed:
         post(workspace, rows=0)
         wait_for(lambda: passed)

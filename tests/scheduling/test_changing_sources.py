@@ -189,7 +189,7 @@ def test_an_append_to_a_dataset_of_the_first_release_reads_only_new_images(tmp_p
         read.clear()
         new = write_image(source / f"cat/{night}.bmp", draw(night))
         assert build(source, out, append=True).written == 1
-        assert read == [str(new)]
+        assert [path for path in read if path.startswith(str(source))] == [str(new)]
 
 
 def test_an_append_adds_no_tail_of_a_file_that_was_replaced_after_it_was_compared(

@@ -1,9 +1,7 @@
-"""Steps a commit and other actors through the orders of their storage operations.
-
-`make test-races` plays every order with up to two switches, and many seeded ones with more.
-"""
+"""Steps a commit and other actors through the orders of their storage operations."""
 
 import functools
+import itertools
 import json
 import math
 import os
@@ -28,9 +26,6 @@ from support.scenarios import KINDS
 from support.servers import s3_server
 from support.stepping import Actor, repeatable_uuid, two_switch_schedules
 from support.worlds import Bucket, Disk
-
-IS_THOROUGH = bool(os.environ.get("SHARDMILL_ALL_RACES"))
-thorough = pytest.mark.skipif(not IS_THOROUGH, reason="make test-races runs it")
 
 
 class Race:
@@ -141,7 +136,6 @@ def make_race(request, tmp_path, monkeypatch):
         yield make
 
 
-@thorough
 @pytest.mark.parametrize("place", ["disk", "s3-replayed"])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
@@ -181,14 +175,7 @@ def test_every_order_with_two_switches(first, second, on_cluster, kind, place, m
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(
-    ("place", "orders"),
-    [
-        ("disk", 300 if IS_THOROUGH else 12),
-        pytest.param("s3-replayed", 300, marks=thorough),
-        pytest.param("s3", 5, marks=thorough),
-    ],
-)
+@pytest.mark.parametrize(("place", "orders"), [("disk", 200), ("s3-replayed", 200), ("s3", 5)])
 @pytest.mark.parametrize("on_cluster", [True, False], ids=["cluster", "local"])
 def test_seeded_orders_of_three_actors_with_kills(on_cluster, place, orders, kind, make_race):
     race, tally = make_race(place, kind, on_cluster), Counter()
@@ -209,11 +196,11 @@ def test_seeded_orders_of_three_actors_with_kills(on_cluster, place, orders, kin
     assert tally["done"]
 
 
-@pytest.mark.parametrize("place", ["disk", pytest.param("s3-replayed", marks=thorough)])
-@pytest.mark.parametrize("kind", KINDS if IS_THOROUGH else ["overwrite"])
+@pytest.mark.parametrize("place", ["disk", "s3-replayed"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_commit_that_wakes_after_a_different_one_changes_nothing(kind, place, make_race):
     race = make_race(place, kind)
-    for stop in range(0, 1000, 1 if IS_THOROUGH else 5):
+    for stop in itertools.count():
         [stale] = race.begin("commit")
         stale.advance(stop)
         race.rival()

@@ -1,5 +1,6 @@
 """The same command again: up to date, refused, resumed or overwritten."""
 
+import json
 import os
 import shutil
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from shardmill import DataError
+from shardmill.errors import BadRowError
 from shardmill.records import pictures
 from shardmill.storage.local import LocalStorage
 
@@ -188,6 +190,27 @@ def test_a_copy_of_the_source_gives_the_same_description(keys, table, tmp_path):
         == 2
     )
     assert shardmill("verify", second).status == 0
+
+
+@pytest.mark.parametrize("flag", ["append", "overwrite"])
+def test_an_image_that_the_first_release_rejected_for_lack_of_memory_is_tried_again(
+    flag, table, tmp_path, monkeypatch
+):
+    def as_released(data, *arguments, **keywords):
+        if data == (table.parent / "2.jpg").read_bytes():
+            raise BadRowError("corrupt", "Insufficient memory (case 4)")
+        return original(data, *arguments, **keywords)
+
+    out, original = tmp_path / "out", pictures.open_picture
+    with monkeypatch.context() as patch:
+        patch.setattr(pictures, "open_picture", as_released)
+        build(table, out, max_rejects=1)
+    info = description(out)
+    del info["fingerprints"]["description"]
+    (out / "dataset.json").write_text(json.dumps(info))
+    [warning] = build(table, out).warnings
+    assert "lack of memory: 2.jpg. Give --append or --overwrite" in warning
+    assert build(table, out, **{flag: True}).records == 6
 
 
 def test_arrays_are_compared_by_content(tmp_path):
