@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from shardmill import stalls
-from shardmill.dataset.bulletin import read_bulletin
+from shardmill.dataset.bulletin import Bulletin, read_bulletin
 from shardmill.dataset.workspace import Workspace
 from shardmill.pipelines.results import Progress
 from shardmill.shards import receipts
@@ -36,7 +36,7 @@ def _watching_rows(workspace: Workspace) -> contextlib.AbstractContextManager[No
         nonlocal most
         with contextlib.suppress(OSError):
             if news := read_bulletin(workspace):
-                units = receipts.names_by_unit(workspace).values()
+                units = _receipts_by_unit(workspace, news)
                 done = sum(map(receipts.rows_done, units))
                 # The commit clears the receipts away.
                 if (most := max(most, done)) < news.rows:
@@ -60,7 +60,7 @@ def _reporting(workspace: Workspace, on_progress: Callable[[Progress], None]) ->
         # Only the display depends on this look. The job itself fails on a fault that lasts.
         with contextlib.suppress(OSError):
             if news := read_bulletin(workspace):
-                seen = sum(map(receipts.rows_done, receipts.names_by_unit(workspace).values()))
+                seen = sum(map(receipts.rows_done, _receipts_by_unit(workspace, news)))
                 done = news.rows if finished else min(max(done, seen), news.rows)
                 on_progress(Progress(done, news.rows, news.rejected, news.notes, news.warnings))
 
@@ -81,3 +81,8 @@ def _reporting(workspace: Workspace, on_progress: Callable[[Progress], None]) ->
         stop.set()
         thread.join()
         report(finished)
+
+
+def _receipts_by_unit(workspace: Workspace, news: Bulletin) -> list[list[str]]:
+    runs = (Workspace(workspace.out, run) for run in {workspace.run, *news.resumed_runs})
+    return list(receipts.names_by_unit(runs).values())

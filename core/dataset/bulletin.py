@@ -1,5 +1,6 @@
 """What a running job tells its launcher. A file reaches it from any runner."""
 
+import contextlib
 from typing import Any
 
 import pydantic
@@ -11,6 +12,7 @@ class Bulletin(pydantic.BaseModel):
     """`rows` are to be read. `reused`, `rejected` and `late_warnings` come once they have been.
 
     Attributes:
+        resumed_runs: those that have finished some of the same work.
         is_committing: the job has reached its commit, which may itself change the dataset.
     """
 
@@ -20,6 +22,7 @@ class Bulletin(pydantic.BaseModel):
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     late_warnings: tuple[str, ...] = ()
+    resumed_runs: tuple[str, ...] = ()
     is_committing: bool = False
 
 
@@ -32,4 +35,7 @@ def read_bulletin(workspace: Workspace) -> Bulletin | None:
 
 def post(workspace: Workspace, **news: Any) -> None:
     bulletin = (read_bulletin(workspace) or Bulletin()).model_copy(update=news)
-    workspace.storage.write(workspace.bulletin, bulletin.model_dump_json().encode(), durable=False)
+    # A later launcher clears the draft away if this job's own is gone, and then nobody listens.
+    with contextlib.suppress(FileNotFoundError):
+        data = bulletin.model_dump_json().encode()
+        workspace.storage.write(workspace.bulletin, data, durable=False)

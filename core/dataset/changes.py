@@ -110,7 +110,7 @@ def compare_rows(
 
 
 def doubtful_rejects(published: Published) -> list[str]:
-    """The ids of images that the first release may have called corrupt for its own lack of memory."""
+    """The ids of images that the first release may have called corrupt when memory ran out."""
     if "description" in published.info.fingerprints:  # which it did not write
         return []
     if (rejects := published.rejects(["id", "detail"])) is None:

@@ -1,5 +1,6 @@
 """Describes a run's staged shards in dataset.json, and publishes them."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from importlib import metadata
@@ -15,7 +16,7 @@ from shardmill.dataset.rejects import stage_rejects
 from shardmill.dataset.snapshot import Snapshot
 from shardmill.dataset.staging import StagedShard
 from shardmill.dataset.workspace import Workspace
-from shardmill.errors import DataError
+from shardmill.errors import DataError, first_few
 from shardmill.exports.exporting import carry_exports
 from shardmill.images.versions import codec_versions
 from shardmill.shards.plan import Plan, split_order
@@ -36,9 +37,9 @@ def commit_dataset(
     now = settle(workspace)
     for _ in attempts(workspace):
         if now.info and _is_result(now.info, plan, ordered, replaces):
+            _require_whole(now)
             # An attempt that comes second may have staged its side files anew.
-            if not any(name.startswith(workspace.folder) for name in now.file_names):
-                runs.discard([workspace])
+            runs.discard([workspace])
             return now.info
         try:
             now = _commit_onto(now, plan, ordered, replaces)
@@ -58,6 +59,10 @@ def _commit_onto(
     lost_its_shards = plan.published and not (old and _contents(old) == _contents(plan.published))
     if base.generation != replaces or lost_its_shards:
         raise runs.OvertakenError.at(workspace.out)
+    if plan.published:
+        _require_whole(base)
+        # The plan may have seen it in the middle of a commit, with files where they were staged.
+        plan = dataclasses.replace(plan, published=old)
     info, staged = _describe(plan, shards, workspace, replaces + 1)
     if old:
         info, warnings = carry_exports(old, info, staged, workspace)
@@ -65,6 +70,14 @@ def _commit_onto(
     # First, so that no kill leaves the old dataset's report beside the new one.
     remove_report(base)
     return publish(info, staged, base)
+
+
+def _require_whole(settled: Snapshot) -> None:
+    if settled.info and (pending := settled.info.pending_renames):
+        raise DataError(
+            f"Files of the dataset in {settled.workspace.out} were lost or damaged in the middle "
+            f"of a commit, among {first_few(pending.values())}. Build it again with --overwrite."
+        )
 
 
 def _warn(warnings: Sequence[str], workspace: Workspace) -> None:

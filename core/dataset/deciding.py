@@ -6,7 +6,7 @@ from typing import Literal
 
 from shardmill.dataset import changes
 from shardmill.dataset.info import DatasetInfo
-from shardmill.dataset.ownership import recognize_files
+from shardmill.dataset.ownership import recognize_files, recognize_side_files
 from shardmill.dataset.published import Published, UnreadableTableError, damaged_files
 from shardmill.dataset.snapshot import Snapshot
 from shardmill.dataset.workspace import Workspace
@@ -53,7 +53,9 @@ def decide(source: str, spec: Spec, base: Snapshot, overwrite: bool, append: boo
             return Decision("up_to_date", old, warnings=tuple(advice))
     if overwrite:
         if _damage(published):
-            base.note_salvage(recognize_files(workspace, base.data))
+            base.note_salvage(recognize_files(workspace, base.first_index, base.data))
+        elif strays := set(recognize_side_files(workspace)) - base.file_names:
+            base.note_salvage(strays)
         return Decision("overwritten", old)
     raise DataError(
         f"{workspace.out} holds a different dataset:{_bullets(differences)}\n"
@@ -64,7 +66,7 @@ def decide(source: str, spec: Spec, base: Snapshot, overwrite: bool, append: boo
 def _decide_without_dataset(spec: Spec, base: Snapshot, overwrite: bool) -> Decision:
     # With --first-index, the files that are there are meant to stay.
     may_salvage = overwrite and (base.is_damaged or not spec.first_index)
-    if may_salvage and (files := recognize_files(base.workspace, base.data)):
+    if may_salvage and (files := recognize_files(base.workspace, spec.first_index, base.data)):
         base.note_salvage(files)
         return Decision("overwritten" if base.is_damaged else "built")
     base.require_legible()

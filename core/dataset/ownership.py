@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmill.dataset import names
+from shardmill.dataset import names, runs
 from shardmill.dataset.spreadsheet import csv_bytes
+from shardmill.dataset.staging import staged_place
 from shardmill.dataset.workspace import Workspace
 from shardmill.storage import paths
 from shardmill.storage.concurrent import map_ahead
@@ -21,7 +22,7 @@ _MARKS = {
     names.REPORT: names.REPORT_START,
     _TFDS_INFO: b'{\n "name": "shardmill",',
 }
-_TABLE_NAME = re.compile(r".+-\d{5,}\.parquet")
+_TABLE_NAME = re.compile(r".+-(?P<index>\d{5,})\.parquet")
 _FILE_ENTRY = re.compile(rb'"file": (".*"),\s+"bytes": (\d+),\s+"crc32"')
 
 
@@ -33,22 +34,42 @@ def is_marked(name: str, workspace: Workspace) -> bool:
     return False
 
 
-def recognize_files(workspace: Workspace, description: bytes | None = None) -> set[str]:
+def recognize_files(
+    workspace: Workspace, first_index: int | None, description: bytes | None = None
+) -> set[str]:
     """The names that a dataset in this folder has used, judged by the files themselves.
 
     Args:
+        first_index: shards with lower numbers are an earlier dataset's, and were meant to stay.
+            If it is not known, only the shards that some run has staged are recognized.
         description: what is left of a damaged dataset.json.
     """
-    storage = workspace.storage
-    found = set(_still_legible(description or b"", workspace))
-    listed = filter(_TABLE_NAME.fullmatch, storage.children(workspace.path(names.RECORDS)))
-    tables = [names.REJECTS_TABLE, *(f"{names.RECORDS}/{name}" for name in listed)]
-    for files in map_ahead(lambda name: _vouched_by(name, workspace), tables, storage.concurrency):
+    storage, stagers = workspace.storage, runs.all_runs(workspace)
+
+    def vouched_by(table: re.Match[str]) -> list[str]:
+        name = f"{names.RECORDS}/{table[0]}"
+        data = _read(name, workspace)
+        if first_index is None:
+            is_ours = any(storage.stat(r.path(staged_place(name, data, r))) for r in stagers)
+        else:
+            is_ours = int(table["index"]) >= first_index
+        if not (is_ours and (shard := _first_cell(data, "file"))):
+            return []
+        return [name, shard, f"{names.INDEX}/{shard}.idx"]
+
+    found = {*_still_legible(description or b"", workspace), *recognize_side_files(workspace)}
+    tables = map(_TABLE_NAME.fullmatch, storage.children(workspace.path(names.RECORDS)))
+    for files in map_ahead(vouched_by, filter(None, tables), storage.concurrency):
         found.update(files)
-    found.update(name for name in (names.REJECTS, names.DUPLICATES) if is_marked(name, workspace))
-    if is_marked(_TFDS_INFO, workspace):
-        found.update(_tfds_files(workspace))
     return set(filter(paths.stays_inside, found))
+
+
+def recognize_side_files(workspace: Workspace) -> Iterator[str]:
+    yield from (name for name in (names.REJECTS, names.DUPLICATES) if is_marked(name, workspace))
+    if _first_cell(_read(names.REJECTS_TABLE, workspace), "reason"):
+        yield names.REJECTS_TABLE
+    if is_marked(_TFDS_INFO, workspace):
+        yield from _tfds_files(workspace)
 
 
 def _still_legible(description: bytes, workspace: Workspace) -> Iterator[str]:
@@ -59,29 +80,27 @@ def _still_legible(description: bytes, workspace: Workspace) -> Iterator[str]:
                 yield name
 
 
-def _vouched_by(table: str, workspace: Workspace) -> list[str]:
-    """The table itself, if it is ours, and the shard that it describes."""
-    try:
-        data = workspace.storage.read(workspace.path(table))
-    except FileNotFoundError:
-        return []
-    try:
-        source = pq.ParquetFile(pa.BufferReader(data))
-        if not {"row_digest", "stamp"} <= set(source.schema_arrow.names):
-            return []
-        rows = source.read(["file"], use_threads=False).slice(0, 1).to_pylist()
-    except (pa.ArrowException, OSError, ValueError):  # Arrow raises OSError for a bad footer
-        return []
-    shards = [row["file"] for row in rows if row.get("file")]
-    return [table, *shards, *(f"{names.INDEX}/{shard}.idx" for shard in shards)]
+def _read(name: str, workspace: Workspace) -> bytes:
+    path = workspace.path(name)
+    with contextlib.suppress(FileNotFoundError):
+        return workspace.storage.read(path) if workspace.storage.stat(path) else b""
+    return b""
+
+
+def _first_cell(table: bytes, column: str) -> str | None:
+    """None unless this is a legible table of shardmill's."""
+    # Arrow raises OSError for a bad footer.
+    with contextlib.suppress(pa.ArrowException, OSError, ValueError, IndexError):
+        source = pq.ParquetFile(pa.BufferReader(table))
+        if {"row_digest", "stamp", column} <= set(source.schema_arrow.names):
+            return str(source.read([column], use_threads=False)[column][0].as_py())
+    return None
 
 
 def _tfds_files(workspace: Workspace) -> Iterator[str]:
-    storage, features = workspace.storage, b""
-    with contextlib.suppress(FileNotFoundError):
-        features = storage.read(workspace.path(_TFDS_FEATURES)).replace(b"/", b".")
+    features = _read(_TFDS_FEATURES, workspace).replace(b"/", b".")
     yield from (_TFDS_INFO, _TFDS_FEATURES)
-    for name in storage.children(workspace.out):
+    for name in workspace.storage.children(workspace.out):
         key = name.removesuffix(".labels.txt")
         if key != name and json.dumps(key).encode() in features:
             yield name

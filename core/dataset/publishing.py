@@ -70,7 +70,7 @@ def publish(info: DatasetInfo, staged: Mapping[str, str], base: Snapshot) -> Sna
         info=info,
         early={name: place for name, place in staged.items() if name not in late},
         late={name: place for name, place in staged.items() if name in late},
-        obsolete=base.versions_of(sorted(ours - new.keys())),
+        obsolete=tuple(sorted(ours - new.keys())),
         dead_runs=tuple(
             each.run for each in runs.all_runs(workspace) if is_new_generation and each != workspace
         ),
@@ -80,7 +80,7 @@ def publish(info: DatasetInfo, staged: Mapping[str, str], base: Snapshot) -> Sna
             f"Unfinished work in {workspace.out} was deleted or damaged during the run: "
             f"{first_few(missing)}. Run the command again."
         )
-    # Or else the runs and versions that were listed may be a later dataset's.
+    # Or else the runs that were listed may be a later dataset's.
     if base.is_current():
         journal.begin(workspace)
     return settle(workspace)
@@ -105,7 +105,7 @@ def remove_report(base: Snapshot) -> None:
 def clear_failures(base: Snapshot) -> None:
     """Deletes what failed runs left, now that the dataset has turned out to be the wanted one."""
     _remove(base, _failure_listings(base))
-    runs.discard(filter(runs.has_ended, runs.all_runs(base.workspace)))
+    runs.discard(runs.disposable_runs(base.workspace))
 
 
 def _failure_listings(base: Snapshot) -> list[str]:

@@ -22,8 +22,8 @@ class OvertakenError(DataError):
     @classmethod
     def at(cls, out: str) -> "OvertakenError":
         return cls(
-            f"This run was overtaken by another, and committed nothing: {out} is not as it was "
-            "when the run started. Let the other finish, and run the command again."
+            f"This run was overtaken by another, which has changed {out} or taken it over. "
+            "Let that finish, and run the command again."
         )
 
 
@@ -50,10 +50,12 @@ def claim_ticket(workspace: Workspace) -> bool:
     return _is_claimed(workspace)
 
 
+def ticket_name(workspace: Workspace) -> str:
+    return workspace.ticket.removeprefix(workspace.path(""))
+
+
 def claimed_tickets(workspace: Workspace) -> list[str]:
-    """Their paths, relative to the dataset's folder."""
-    claimed = filter(_is_claimed, all_runs(workspace))
-    return [run.ticket.removeprefix(workspace.path("")) for run in claimed]
+    return [ticket_name(run) for run in all_runs(workspace) if _is_claimed(run)]
 
 
 def revoke_ticket(workspace: Workspace) -> None:
@@ -66,6 +68,12 @@ def all_runs(workspace: Workspace) -> list[Workspace]:
     tickets = [name for name in storage.children(root) if name.endswith(".ticket")]
     found = {*storage.subfolders(root), *(name.removesuffix(".ticket") for name in tickets)}
     return [Workspace(workspace.out, run) for run in sorted(found)]
+
+
+def disposable_runs(workspace: Workspace) -> list[Workspace]:
+    """The other runs, if all have ended. One that has not may be reusing any of their work."""
+    others = [run for run in all_runs(workspace) if run != workspace]
+    return others if all(map(has_ended, others)) else []
 
 
 def discard(dead: Iterable[Workspace]) -> None:

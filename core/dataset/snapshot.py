@@ -54,6 +54,11 @@ class Snapshot:
     def file_names(self) -> set[str]:
         return self.info.file_names if self.info else set()
 
+    @property
+    def first_index(self) -> int | None:
+        """Files with lower numbers are no part of this dataset, whoever wrote them."""
+        return min((shard.index for shard in self.info.shards), default=0) if self.info else None
+
     def require_legible(self) -> DatasetInfo | None:
         return None if self.data is None else parse_info(self.data, self.path)
 

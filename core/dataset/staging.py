@@ -47,8 +47,12 @@ class StagedShard:
     source_sum: int
 
 
+def staged_place(name: str, data: bytes, workspace: Workspace) -> str:
+    return f"{workspace.staged}/{hashing.digest(name.encode(), data)}"
+
+
 def stage_file(name: str, data: bytes, workspace: Workspace) -> StagedFile:
-    staged = f"{workspace.staged}/{hashing.digest(name.encode(), data)}"
+    staged = staged_place(name, data, workspace)
     workspace.storage.write(workspace.path(staged), data)
     return StagedFile(FileInfo(file=name, bytes=len(data), crc32=crc_of(data)), staged)
 

@@ -7,13 +7,14 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from shardmill.dataset import runs
 from shardmill.dataset.info import DatasetInfo, FileInfo, read_info
 from shardmill.dataset.published import Published
 from shardmill.dataset.publishing import exclusive, publish
-from shardmill.dataset.runs import OvertakenError
 from shardmill.dataset.snapshot import Snapshot
 from shardmill.dataset.staging import crc_of, stage_file
 from shardmill.dataset.workspace import Workspace
+from shardmill.errors import DataError
 from shardmill.exports.index import render_index
 from shardmill.exports.rendering import CannotExportError, Rendering
 from shardmill.exports.tfds import render_tfds
@@ -72,12 +73,18 @@ def _revising(folder: paths.PathLike) -> Iterator[tuple[Snapshot, DatasetInfo]]:
     workspace = Workspace.start(folder, "local")
     read_info(workspace.out)  # before the lock makes a folder
     with exclusive(workspace) as base:
-        yield base, base.info or read_info(workspace.out)
+        try:
+            yield base, base.info or read_info(workspace.out)
+        except (DataError, OSError) as error:
+            # A job with no lock may have committed, and replaced what was being read.
+            if Snapshot.take(workspace).generation != base.generation:
+                raise runs.OvertakenError.at(workspace.out) from error
+            raise
 
 
 def _publish(info: DatasetInfo, staged: dict[str, str], base: Snapshot) -> None:
     if publish(info, staged, base).data != info.to_bytes():
-        raise OvertakenError.at(base.workspace.out)
+        raise runs.OvertakenError.at(base.workspace.out)
 
 
 def _without_export(info: DatasetInfo, kind: str) -> DatasetInfo:

@@ -65,7 +65,7 @@ def pack_shards(
     staged = [f"{workspace.staged}/{_fingerprint(content)}" for content in contents]
     pieces = [{cut.receipt.piece for cut in content} for content in contents]
     users = Counter(itertools.chain(staged, *pieces))
-    done_with = {workspace.run, *(r.run for r in runs.all_runs(workspace) if runs.has_ended(r))}
+    done_with = {workspace.run, *(each.run for each in runs.disposable_runs(workspace))}
     spare = {piece for piece, count in users.items() if count == 1 and run_of(piece) in done_with}
     return [
         PackedShard(name, path, content, frozenset(used & spare))

@@ -15,6 +15,7 @@ from shardmill.errors import DataError
 from shardmill.records.entries import entry_schema
 from shardmill.shards.packing import name_shards
 from shardmill.shards.plan import Plan
+from shardmill.storage import disk
 from shardmill.tfrecord.framing import read_file
 
 Entry = dict[str, Any]
@@ -52,6 +53,8 @@ def read_back(
     listed = [pair for files in contents.values() for pair in files.items()]
     shards = []
     for shard_name, (staged, found) in zip(name_shards(plan, counts), listed, strict=True):
+        if workspace.storage.keeps_partial_files:  # Beam does not flush its files
+            disk.sync(workspace.path(staged))
         size, crc = size_and_crc(workspace.path(staged))
         table = pa.Table.from_pylist(found, schema)
         shards.append(stage_shard(shard_name, staged, size, crc, table, workspace))

@@ -11,7 +11,6 @@ from io import BytesIO
 import pyarrow as pa
 
 from shardmill import hashing
-from shardmill.dataset import runs
 from shardmill.dataset.workspace import Workspace
 from shardmill.errors import DataError
 from shardmill.shards.units import UnitHead
@@ -59,10 +58,10 @@ def new_name(unit: UnitHead, positions: range, workspace: Workspace) -> str:
     return f"{workspace.receipts}/{unit.key}-{len(positions)}-{uuid.uuid4().hex}"
 
 
-def names_by_unit(workspace: Workspace) -> dict[str, list[str]]:
-    """The receipts of every run, by their unit's key."""
+def names_by_unit(runs: Iterable[Workspace]) -> dict[str, list[str]]:
+    """These runs' receipts, by their unit's key."""
     found: dict[str, list[str]] = {}
-    for run in runs.all_runs(workspace):
+    for run in runs:
         for name in sorted(run.storage.children(run.path(run.receipts))):
             if parts := _NAME.fullmatch(name):
                 found.setdefault(parts["key"], []).append(f"{run.receipts}/{name}")

@@ -17,22 +17,25 @@ from shardmill.shards import naming, receipts
 from shardmill.shards.plan import Plan
 from shardmill.shards.receipts import Receipt
 from shardmill.shards.units import Unit
+from shardmill.storage.concurrent import map_ahead
 
 
 def open_workspace(plan: Plan, workspace: Workspace) -> dict[str, list[str]]:
     """Announces the plan, and returns the names of earlier runs' receipts by their unit's key."""
     runs.require_ticket(workspace)
     _refuse_taken_names(plan, workspace)
-    found = receipts.names_by_unit(workspace)
+    found = receipts.names_by_unit(runs.all_runs(workspace))
     earlier = {key: names for key, names in found.items() if key in plan.unit_keys}
     useful = {run_of(name) for names in earlier.values() for name in names}
-    ended = [run for run in runs.all_runs(workspace) if runs.has_ended(run)]
-    runs.discard(run for run in ended if run.run not in useful)
-    thinned = {run.run for run in ended} & useful
-    for key in found.keys() - earlier.keys():
-        for name in (name for name in found[key] if run_of(name) in thinned):
-            workspace.storage.delete(workspace.path(name))
-    bulletin.post(workspace, rows=plan.rows, notes=plan.notes, warnings=plan.warnings)
+    disposable = {run.run: run for run in runs.disposable_runs(workspace)}
+    runs.discard(run for name, run in disposable.items() if name not in useful)
+    thinned, storage = disposable.keys() & useful, workspace.storage
+    useless = (
+        n for key in found.keys() - earlier.keys() for n in found[key] if run_of(n) in thinned
+    )
+    list(map_ahead(storage.delete, map(workspace.path, useless), storage.concurrency))
+    news = {"notes": plan.notes, "warnings": plan.warnings, "resumed_runs": tuple(sorted(useful))}
+    bulletin.post(workspace, rows=plan.rows, **news)
     return earlier
 
 

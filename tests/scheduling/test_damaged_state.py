@@ -12,6 +12,7 @@ from shardmill import DataError, Spec
 from shardmill.dataset.published import Published
 from shardmill.dataset.verifying import verify_dataset
 from shardmill.exports.exporting import export
+from shardmill.pipelines.job import Job
 from shardmill.storage.local import LocalStorage
 
 from support.builds import description, shardmill, tree
@@ -104,6 +105,35 @@ def test_a_wrong_digit_in_the_description_is_noticed(key, run, tmp_path):
     assert_is_sound(out, whole)
 
 
+def test_overwrite_recovers_when_the_description_has_lost_its_side_files(run, tmp_path):
+    run(out := tmp_path / "out", SPEC)
+    whole, text = shutil.copytree(out, tmp_path / "whole"), (out / "dataset.json").read_text()
+    (out / "dataset.json").write_text(text.replace('"side_files"', '"side_filer"'))
+    run(out, SPEC, overwrite=True)
+    assert_is_sound(out, whole)
+
+
+@pytest.mark.parametrize(
+    "victim", ["train-00005.tfrecord", "dataset.json", "journal", "first journal"]
+)
+def test_no_recovery_takes_the_shards_that_first_index_was_to_keep(victim, tmp_path):
+    source, out, later = (
+        class_folders(tmp_path / "source", 4),
+        tmp_path / "out",
+        Spec(first_index=5),
+    )
+    PlainRunner().build(source, out, SPEC)
+    (out / "dataset.json").unlink()
+    kept = tree(out)
+    if victim != "first journal":
+        PlainRunner().build(source, out, later)
+    (out / ".shardmill").mkdir()
+    (out / (".shardmill/journal.json" if "journal" in victim else victim)).write_bytes(b"")
+    PlainRunner().build(source, out, later, overwrite=True)
+    assert kept.items() <= tree(out).items()
+    assert list(verify_dataset(Published.at(out))) == []
+
+
 def test_keys_of_a_later_release_are_no_damage(run, tmp_path):
     run(out := tmp_path / "out", SPEC)
     info = description(out) | {"later": 1}
@@ -187,6 +217,44 @@ def test_overwrite_recovers_when_the_workspace_is_deleted_mid_commit(
         run(out, SPEC)
     run(out, SPEC, overwrite=True)
     assert_is_sound(out, tmp_path / "whole")
+
+
+def test_a_killed_commit_is_finished_in_a_copy_of_its_folder(run, tmp_path, monkeypatch):
+    run(tmp_path / "whole", SPEC)
+    run(out := tmp_path / "out", Spec(shards=3))
+    killed_before(
+        "link_if", ".tfrecord", 1, lambda: run(out, SPEC, overwrite=True), out, monkeypatch
+    )
+    copy = shutil.copytree(out, tmp_path / "copy", copy_function=shutil.copy)
+    assert run(copy, SPEC).status == "up_to_date"
+    assert_is_sound(copy, tmp_path / "whole")
+
+
+def test_a_staged_file_that_is_lost_mid_commit_is_no_success(run, tmp_path, monkeypatch):
+    def lose_it_first(storage, source, path, version):
+        if path.endswith("00001.tfrecord"):
+            storage.delete(source)
+        return link_if(storage, source, path, version)
+
+    run(out := tmp_path / "out", Spec(shards=3))
+    link_if = LocalStorage.link_if
+    monkeypatch.setattr(LocalStorage, "link_if", lose_it_first)
+    with pytest.raises(DataError, match=r"lost or damaged in the middle of a commit.*--overwrite"):
+        run(out, SPEC, overwrite=True)
+
+
+def test_an_append_that_was_planned_mid_commit_names_no_staged_file(run, tmp_path, monkeypatch):
+    out, spec = tmp_path / "out", Spec(gzip=True, gzip_level=1)
+    run(out, Spec(gzip=True, gzip_level=0))
+    killed_before(
+        "link_if", ".tfrecord", 1, lambda: run(out, spec, overwrite=True), out, monkeypatch
+    )
+    source = class_folders(tmp_path / "source", 1, start=6)
+    job = Job(str(source), str(out), spec, "detached-1", append=True, replaces=2, max_rejects=1)
+    assert description(out)["pending_renames"]
+    PlainRunner().run(job)
+    assert description(out)["generation"] == 3
+    assert list(verify_dataset(Published.at(out))) == []
 
 
 def test_a_commit_that_the_first_release_left_halfway_is_finished(run, tmp_path):

@@ -19,6 +19,7 @@ from shardmill import DataError, Spec
 from shardmill.dataset import verifying
 from shardmill.dataset.commit import commit_dataset
 from shardmill.dataset.published import Published
+from shardmill.exports.exporting import export
 
 from support.photos import class_folders, draw, write_image
 from support.plain_runner import PlainRunner
@@ -36,7 +37,7 @@ class Race:
     """
 
     def __init__(self, world, kind, source, on_cluster):
-        self.world, self._ends = world, {}
+        self.world, self._ends, self._on_cluster = world, {}, on_cluster
         self._source, self._spec = class_folders(source, 3, ["cat"]), Spec(resize=4, shards=1)
         self._options = {"max_rejects": 1} | ({} if kind == "build" else {kind: True})
         if kind == "overwrite":
@@ -49,7 +50,8 @@ class Race:
             self.rerun()
             write_image(source / "dog/new.jpg", draw(9))
         self.readings = [self.read()] if kind != "build" else []
-        self.rerun(PlainRunner(self._stop_before_commit, outlives_launcher=on_cluster))
+        status = self.rerun(PlainRunner(self._stop_before_commit, outlives_launcher=on_cluster))
+        self._statuses = status, self.rerun()
         self.end = world.files()
         self.readings.append(self.read())
         assert not any(name.startswith(".") for name in self.end)
@@ -70,6 +72,9 @@ class Race:
             self._source, self.world.out, spec, overwrite=True, max_rejects=1
         )
 
+    def export(self):
+        export(self.world.out, "index")
+
     def read(self):
         return [(each["id"], each["image"].tobytes()) for each in shardmill.open(self.world.out)]
 
@@ -80,6 +85,25 @@ class Race:
     def begin(self, *roles):
         self.world.restore(self.start)
         return [Actor(number, getattr(self, role)) for number, role in enumerate(roles, 1)]
+
+    def advance(self, actor, operations):
+        """Checks the dataset after every write on the way."""
+        while operations > 0 and not actor.is_done:
+            actor.advance(1)
+            operations -= 1
+            if actor.trace[-1].writes:
+                self.check_is_whole()
+
+    def check_outcome(self, role, actor):
+        """Returns it in a word or two."""
+        outcome = outcome_of(actor)
+        if role == "commit" and outcome == "done":
+            assert actor.result.to_bytes() == self.end["dataset.json"]
+        if role == "rerun" and outcome == "done":
+            assert actor.result in self._statuses
+        # Only a job that dies with its launcher can be stopped by a rerun of the same command.
+        assert role != "commit" or outcome in ("done", "killed") or not self._on_cluster
+        return outcome
 
     def check_is_whole(self):
         files = self.world.files()
@@ -155,18 +179,15 @@ def test_every_order_with_two_switches(first, second, on_cluster, kind, place, m
         a, b = actors = race.begin(first, second)
         a.advance(i)
         stopped_at = a.next_operation
-        for actor, operations in ((b, j), (a, math.inf), (b, math.inf)):
-            actor.advance(operations)
+        # B alone passes every j, also those whose orders are not played.
+        race.advance(b, j) if j == math.inf else b.advance(j)
+        for actor in actors:
+            actor.advance()
             race.check_is_whole()
-        outcomes = dict(zip((first, second), map(outcome_of, actors), strict=True))
-        # Only a rerun's own launcher can stop a commit, and only one that died with its launcher.
-        if on_cluster:
-            assert not any(
-                a.error for a, role in zip(actors, (first, second), strict=True) if role == "commit"
-            ), (i, j)
+        outcomes = tuple(map(race.check_outcome, (first, second), actors))
         assert race.world.files()["dataset.json"] == race.end["dataset.json"], (i, j)
         race.check_rerun()
-        tally[tuple(outcomes.values())] += 1
+        tally[outcomes] += 1
         return a, b, stopped_at
 
     played, covered = two_switch_schedules(play)
@@ -181,16 +202,14 @@ def test_seeded_orders_of_three_actors_with_kills(on_cluster, place, orders, kin
     race, tally = make_race(place, kind, on_cluster), Counter()
     for seed in range(orders):
         chance = random.Random(f"{seed} {kind} {on_cluster}")
-        actors = race.begin(
-            "commit", chance.choice(["commit", "reader"]), chance.choice(["commit", "rerun"])
-        )
+        roles = "commit", chance.choice(["commit", "reader"]), chance.choice(["commit", "rerun"])
+        actors = race.begin(*roles)
         while alive := [actor for actor in actors if not actor.is_done]:
             actor = chance.choice(alive)
-            actor.advance(chance.choice([1, 1, 2, 3, 5, 8, 20, 60]))
-            race.check_is_whole()
+            race.advance(actor, chance.choice([1, 1, 2, 3, 5, 8, 20, 60]))
             if chance.random() < 0.03:
                 actor.kill()
-        tally.update(map(outcome_of, actors))
+        tally.update(map(race.check_outcome, roles, actors))
         race.check_rerun()
     print(f"{orders} orders: {dict(tally)}")
     assert tally["done"]
@@ -212,3 +231,23 @@ def test_a_commit_that_wakes_after_a_different_one_changes_nothing(kind, place, 
         assert race.rival().status == "up_to_date"
         assert race.world.files() == published, stop
     assert stop > 30
+
+
+@pytest.mark.parametrize("place", ["disk", "s3-replayed"])
+@pytest.mark.parametrize("kind", ["overwrite", "append"])
+def test_seeded_orders_of_a_commit_and_an_export(kind, place, make_race):
+    race, tally = make_race(place, kind), Counter()
+    race.export()
+    exported = race.world.files()
+    for seed in range(60):
+        chance = random.Random(seed)
+        commit, exporter = actors = race.begin("commit", "export")
+        while alive := [actor for actor in actors if not actor.is_done]:
+            race.advance(chance.choice(alive), chance.choice([1, 2, 3, 8, 20]))
+        assert outcome_of(commit) == "done"
+        tally[outcome := outcome_of(exporter)] += 1
+        if outcome != "done":
+            race.export()
+        race.rerun()
+        assert race.world.files() == exported, seed
+    assert tally["done"] and tally["overtaken"]
