@@ -20,6 +20,7 @@ test: $(ENV)
 
 test-faults: $(ENV)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FAULT_TESTS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -k 'wakes or overwrite and not rerun' $(RACE_TESTS)
 
 test-races: $(ENV)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -rP --show-capture stdout $(RACE_TESTS)

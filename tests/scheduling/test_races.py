@@ -125,6 +125,14 @@ class Race:
         assert [name for name in files | self.end if files.get(name) != self.end.get(name)] == []
 
 
+def run_alone(number, function):
+    """As an actor, whose requests repeat and so can be replayed."""
+    actor = Actor(number, function)
+    actor.advance()
+    assert outcome_of(actor) == "done"
+    return actor.result
+
+
 def outcome_of(actor):
     """Anything but success, or an error that tells the truth about the race, is raised."""
     if actor.is_killed or actor.error is None:
@@ -192,7 +200,7 @@ def test_every_order_with_two_switches(first, second, on_cluster, kind, place, m
 
     played, covered = two_switch_schedules(play)
     print(f"{played} orders played, {covered} covered: {dict(tally)}")
-    assert played > 20
+    assert covered > 100
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -222,13 +230,13 @@ def test_a_commit_that_wakes_after_a_different_one_changes_nothing(kind, place, 
     for stop in itertools.count():
         [stale] = race.begin("commit")
         stale.advance(stop)
-        race.rival()
+        run_alone(2, race.rival)
         published = {name: data for name, data in race.world.files().items() if name[0] != "."}
         if stale.is_done:
             break
         stale.advance()
         assert outcome_of(stale) in ("done", "overtaken")
-        assert race.rival().status == "up_to_date"
+        assert run_alone(3, race.rival).status == "up_to_date"
         assert race.world.files() == published, stop
     assert stop > 30
 
