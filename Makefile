@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ENV := $(VENV)/.installed
-FAULT_TESTS := $(addprefix tests/scheduling/,test_faults.py test_limits.py test_damaged_state.py)
+# These kill, starve and interrupt builds, which is too slow for make test.
+FAULT_TESTS := tests/pipelines/test_local_engine.py tests/reading/test_commits.py
+FAULT_TESTS += $(addprefix tests/scheduling/test_,changing_sources.py damaged_state.py)
+FAULT_TESTS += $(addprefix tests/scheduling/test_,faults.py limits.py real_kills.py two_at_once.py)
 RACE_TESTS := tests/scheduling/test_races.py
 
 .PHONY: demo test test-faults test-races test-install test-kills test-interop test-runners lint types clean bench

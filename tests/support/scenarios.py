@@ -1,7 +1,7 @@
 """A build, an overwrite and an append, each with the states that it may leave behind."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,7 @@ class Scenario:
     start: Path
     end: dict
     readings: list
+    states_read: dict = field(default_factory=dict)
 
     def fresh_copy(self, out):
         storage_for(str(out)).delete_folder(str(out))
@@ -40,14 +41,19 @@ class Scenario:
         return "build", self.source, out, *self.flags
 
     def check_is_old_or_new(self, out):
-        """Returns which: 0 or 1."""
-        return self.readings.index(reading(out))
+        """Returns which: 0 or 1. The same files read the same, so each state is read once."""
+        files = _files(out)
+        keeps_work = b"pending_renames" in files.get("dataset.json", b"")
+        state = frozenset(item for item in files.items() if keeps_work or item[0][0] != ".")
+        if state not in self.states_read:
+            self.states_read[state] = self.readings.index(reading(out))
+        return self.states_read[state]
 
     def check_rerun(self, out):
         """Returns what the rerun reported."""
         outcome = shardmill(*self.words(out), "--json")
         assert outcome.status == 0, outcome.err
-        files = tree(out) if isinstance(out, Path) else _objects(out)
+        files = _files(out)
         wrong = [name for name in files | self.end if files.get(name) != self.end.get(name)]
         assert not wrong, wrong
         assert not storage_for(str(out)).is_folder(f"{out}/.shardmill")
@@ -105,7 +111,9 @@ def _scenario(kind, source, old_flags, flags, add_rows):
     return Scenario(source, flags, start, tree(end), [reading(start), reading(end)])
 
 
-def _objects(out):
+def _files(out):
+    if isinstance(out, Path):
+        return tree(out)
     storage = storage_for(out)
     names = list(storage.walk(out))
     return dict(zip(names, map_ahead(storage.read, (f"{out}/{n}" for n in names), 8), strict=True))
