@@ -43,7 +43,7 @@ def commit_dataset(
             return now.info
         try:
             now = _commit_onto(now, plan, ordered, replaces)
-        except (DataError, OSError):
+        except (DataError, FileNotFoundError):
             # Another attempt may have taken the names, or cleared the work, by succeeding.
             if now.is_settled():
                 raise

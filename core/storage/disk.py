@@ -45,7 +45,8 @@ def naming(path: str) -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno and (not error.filename or DRAFT_PREFIX in str(error.filename)):
-            error.filename, error.filename2 = path, None
+            error.filename = path
+            del error.filename2
         raise
 
 

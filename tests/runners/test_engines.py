@@ -1,5 +1,6 @@
 """The same builds on real engines, held to the local engine's bytes."""
 
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -8,8 +9,9 @@ import psutil
 import pytest
 
 from support import engines
-from support.builds import shardmill_process
+from support.builds import shardmill, shardmill_process
 from support.comparisons import ROWS, described, records_by_split, shards
+from support.running import receipts, started, wait_for
 
 pytestmark = pytest.mark.usefixtures("fetched")
 
@@ -132,6 +134,18 @@ class TestWithWorkersFromTheWheel:
         assert "Traceback" not in first.err
         build(images, tmp_path, *flags)
         assert not marker.exists()
+        assert shards(tmp_path) == shards(images.reference)
+
+    def test_a_job_whose_launcher_was_killed_beside_its_rerun(
+        self, flags, images, tmp_path, scratch
+    ):
+        with started("build", images.source, tmp_path, *images.flags, *flags) as launcher:
+            wait_for(lambda: receipts(tmp_path))
+            launcher.kill()
+        rerun = shardmill("build", images.source, tmp_path, *images.flags)
+        assert rerun.status == 0 or re.search("overtaken|another job", rerun.err), rerun.err
+        wait_for((tmp_path / "dataset.json").exists)
+        assert shardmill("verify", tmp_path).status == 0
         assert shards(tmp_path) == shards(images.reference)
 
     def test_a_mistyped_job_server_option(self, flags, images, tmp_path):

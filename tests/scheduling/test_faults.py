@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import math
 import os
 import re
 import subprocess
@@ -69,12 +70,13 @@ def test_a_kill_at_any_operation_leaves_old_or_new_and_a_rerun_finishes(kind, tm
         versions.append(scenario.check_is_old_or_new(out))
         rerun = scenario.check_rerun(out)
         if not versions[-1]:
-            reused.append(rerun["reused"])
+            # A rerun that finishes the killed commit finds no row left to do.
+            reused.append(rerun["reused"] if rerun["written"] else math.inf)
     assert versions == sorted(versions)
     assert min(Counter(versions)[each] for each in (0, 1)) >= 5
     # Once finished, work is never lost again: not while pieces are joined, nor in the commit.
     assert reused == sorted(reused)
-    assert reused[-1] == (12 if kind == "append" else 11)
+    assert max(filter(math.isfinite, reused)) == (12 if kind == "append" else 11)
 
 
 def test_a_full_disk_at_any_operation_is_a_message_and_a_rerun_finishes(tmp_path, monkeypatch):

@@ -87,7 +87,7 @@ def test_a_mount_without_links_or_folder_syncs_gives_the_same_dataset(
 
 def test_a_flush_that_loses_data_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", failing_with(errno.EIO))
-    with pytest.raises(OSError, match=r"Input/output error.*/file"):
+    with pytest.raises(OSError, match=r"Input/output error.*/file'$"):
         LocalStorage().write(f"{tmp_path}/file", b"data")
 
 
