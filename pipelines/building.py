@@ -46,7 +46,8 @@ def build(
 
     Raises:
         UsageError: the arguments or the spec are at fault.
-        DataError: the data or the run is. The dataset that was in `out` is as it was.
+        DataError: the data or the run is. `out` holds the old dataset or, if the fault came
+            in the commit, perhaps the new one.
     """
     started = time.monotonic()
     if overwrite and append:
