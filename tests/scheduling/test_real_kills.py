@@ -18,8 +18,8 @@ from support.servers import s3_server
 # Each line is a test, and they are many so that two cores stay busy.
 LOTS = [("images", "disk", 3)]
 if os.environ.get("SHARDMILL_MANY_KILLS"):
-    LOTS = 2 * [("images", "s3", 50), ("arrays", "s3", 50)]
-    LOTS += 8 * [("images", "disk", 50), ("arrays", "disk", 50)]
+    LOTS = [("images", "s3", 50), ("arrays", "s3", 50)]
+    LOTS += 6 * [("images", "disk", 75), ("arrays", "disk", 75)]
 MAKERS = {"images": make_scenario, "arrays": make_array_scenario}
 
 
