@@ -90,9 +90,8 @@ def _is_result(info: DatasetInfo, plan: Plan, shards: Sequence[StagedShard], rep
     """Whether this very commit has been made, by another attempt or by another run like it."""
     ours = {_identity(shard.info.file, shard.info) for shard in shards}
     kept = _contents(plan.published) if plan.published else set()
-    rows = plan.rows + len(plan.rejects) + (plan.published.records if plan.published else 0)
     return (
-        (info.generation, info.records + info.rejected) == (replaces + 1, rows)
+        (info.generation, info.records + info.rejected) == (replaces + 1, plan.dataset_rows)
         and _contents(info) == ours | kept
         and {each.name: each.number for each in info.classes} == plan.classes
         and info.spec == _spec_of(plan)

@@ -57,7 +57,7 @@ def account_for_rejects(
     bulletin.post(workspace, rejected=len(rejects))
     # Duplicates were dropped on request.
     bad = rejects.filter(pc.not_equal(rejects["reason"], "duplicate"))
-    rows = plan.rows + len(plan.rejects) + (plan.published.records if plan.published else 0)
+    rows = plan.dataset_rows
     if len(bad) <= limit.allowed(rows) and len(rejects) < rows:
         workspace.storage.write(workspace.rejects, hashing.seal(parquet_bytes(rejects)))
         return

@@ -14,11 +14,10 @@ from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from zlib_ng import zlib_ng
 
 from shardmill.dataset import names
 from shardmill.dataset.info import DatasetInfo, FileInfo, read_info
-from shardmill.dataset.staging import crc_text
+from shardmill.dataset.staging import crc_of
 from shardmill.errors import DataError
 from shardmill.storage import Stat, paths, storage_for
 from shardmill.tfrecord.framing import DamageError, read_frames, read_opened
@@ -98,7 +97,7 @@ class PinnedShards:
 
     def read_table(self, table: Identity, columns: Sequence[str]) -> pa.Table:
         data, _ = self._use(table, lambda path: storage_for(path).read(path))
-        if crc_text(zlib_ng.crc32(data)) != table.crc32:
+        if crc_of(data) != table.crc32:
             raise self._damaged(table)
         return pq.ParquetFile(pa.BufferReader(data)).read(list(columns), use_threads=False)
 

@@ -76,6 +76,11 @@ class Plan:
         return sum(sum(split.parts) for split in self.splits.values())
 
     @property
+    def dataset_rows(self) -> int:
+        """How many records and rejects the dataset will have, with those that an append keeps."""
+        return self.rows + len(self.rejects) + (self.published.records if self.published else 0)
+
+    @property
     def compression(self) -> Compression:
         if not self.spec.gzip:
             return Compression()
