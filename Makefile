@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 ENV := $(VENV)/.installed
 # These kill, starve and interrupt builds, which is too slow for make test.
-FAULT_TESTS := tests/pipelines/test_local_engine.py tests/reading/test_commits.py
+FAULT_TESTS := tests/pipelines/test_local_engine.py tests/read/test_commits.py
 FAULT_TESTS += $(addprefix tests/scheduling/test_,changing_sources.py damaged_state.py)
 FAULT_TESTS += $(addprefix tests/scheduling/test_,faults.py limits.py real_kills.py two_at_once.py)
 RACE_TESTS := tests/scheduling/test_races.py

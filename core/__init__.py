@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 from shardmill.errors import DataError, ShardmillError, UsageError
 
 if TYPE_CHECKING:
-    from shardmill.reading.mirror import mirror
-    from shardmill.reading.numpy import open
-    from shardmill.reading.tensorflow import load
+    from shardmill.read.mirror import mirror
+    from shardmill.read.numpy import open
+    from shardmill.read.tensorflow import load
     from shardmill.spec import Spec
-    from shardmill.writers.arrays import write_arrays
-    from shardmill.writers.rotating import RotatingWriter
+    from shardmill.write.files import RotatingWriter, write_arrays
 
 __all__ = [
     "DataError",
@@ -30,12 +29,12 @@ __all__ = [
 
 # Imported on first use, so that `import shardmill` is quick.
 _HOMES = {
-    "RotatingWriter": "writers.rotating",
+    "RotatingWriter": "write.files",
     "Spec": "spec",
-    "load": "reading.tensorflow",
-    "mirror": "reading.mirror",
-    "open": "reading.numpy",
-    "write_arrays": "writers.arrays",
+    "load": "read.tensorflow",
+    "mirror": "read.mirror",
+    "open": "read.numpy",
+    "write_arrays": "write.files",
 }
 
 

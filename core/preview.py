@@ -8,22 +8,21 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from shardmill.dataset.changes import skip_known_rows
-from shardmill.dataset.duplicates import digest_rows, handle_duplicates
-from shardmill.dataset.published import Published
-from shardmill.dataset.staging import count_classes
+from shardmill.commit.compare import skip_known_rows
 from shardmill.errors import BadRowError
-from shardmill.records.loading import load_rows
-from shardmill.records.pictures import decode_sample, resize_sample
-from shardmill.records.serializing import serialize
-from shardmill.shards.counts import DEFAULT_FILE_BYTES
-from shardmill.shards.plan import Plan, plan_shards
+from shardmill.format.published import Published
+from shardmill.format.staging import count_classes
+from shardmill.model.blobs import load_rows
+from shardmill.model.rows import Manifest
 from shardmill.sources.arrays.unpacking import unpack_arrays
 from shardmill.sources.loading import load_source
-from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits.assign import assign_splits
+from shardmill.splits.duplicates import digest_rows, handle_duplicates
 from shardmill.tfrecord.framing import FRAME_OVERHEAD
+from shardmill.write.counts import DEFAULT_FILE_BYTES
+from shardmill.write.plan import Plan, plan_shards
+from shardmill.write.records import decode_sample, resize_sample, serialize
 
 _SAMPLED_ROWS = 32
 # Protobuf's tags and lengths around one key.

@@ -21,7 +21,7 @@ ADVICE = "The run keeps waiting. If you stop it and run it again, finished work 
 
 # Looks are counted, and not seconds, so that the time a run spends suspended is no stall.
 _LOOKS = 12
-_FILE_MODULES = ("shardmill.storage.", "shardmill.file_versions")
+_FILE_MODULES = ("shardmill.storage.", "shardmill.storage.versions")
 
 _turn = threading.Lock()
 _listeners: list[Callable[[str], object] | None] = []

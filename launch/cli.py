@@ -10,16 +10,16 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from shardmill import stalls
-from shardmill.descriptors import fill_standard_descriptors
 from shardmill.errors import DataError, ShardmillError, UsageError
 from shardmill.launch.libraries import prepare_for
 from shardmill.launch.streams import guarded_streams
 from shardmill.launch.terminal import say, saying_warnings
+from shardmill.pipelines.descriptors import fill_standard_descriptors
 from shardmill.shortages import shortage_behind
 
 # Held while a command runs, so that there is room to say that memory ran out.
 _SPARE_BYTES = 4 << 20
-_BUILD_MODULE, _READ_MODULE = "shardmill.pipelines.launching", "shardmill.dataset.published"
+_BUILD_MODULE, _READ_MODULE = "shardmill.pipelines.launching", "shardmill.format.published"
 
 
 class _Parser(argparse.ArgumentParser):

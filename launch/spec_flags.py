@@ -5,12 +5,9 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from shardmill.images.options import ImageOptions
-from shardmill.shards.options import FileOptions
-from shardmill.sources.options import SourceOptions
 from shardmill.spec import Spec, documents
 from shardmill.spec.model import overlay
-from shardmill.splits.options import SplitOptions
+from shardmill.spec.options import FileOptions, ImageOptions, SourceOptions, SplitOptions
 
 SOURCE_HELP = "a manifest, a folder of images, one image, a .npz or a folder of .npy files"
 

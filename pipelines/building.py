@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardmill import stalls
-from shardmill.descriptors import fill_standard_descriptors
 from shardmill.errors import ShardmillError, UsageError
+from shardmill.pipelines.descriptors import fill_standard_descriptors
 from shardmill.pipelines.results import BuildResult, Progress
 from shardmill.pipelines.runners import choose_runner
 from shardmill.shortages import shortage_behind

@@ -6,8 +6,8 @@ from typing import TypeAlias
 import apache_beam as beam
 
 from shardmill import transforms
-from shardmill.file_versions import Version
 from shardmill.pipelines.job import Job
+from shardmill.storage.versions import Version
 from shardmill.transforms.plumbing import name_run
 from shardmill.transforms.stores import using_stores
 

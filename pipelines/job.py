@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from shardmill.file_versions import Version
     from shardmill.spec import Spec
+    from shardmill.storage.versions import Version
 
 
 @dataclass(frozen=True)

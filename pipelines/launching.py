@@ -9,16 +9,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmill.dataset import runs
-from shardmill.dataset.bulletin import Bulletin, read_bulletin
-from shardmill.dataset.deciding import Decision, decide
-from shardmill.dataset.info import DatasetInfo
-from shardmill.dataset.journal import settle
-from shardmill.dataset.publishing import clear_failures, exclusive
-from shardmill.dataset.rejects import RejectLimit
-from shardmill.dataset.snapshot import Snapshot
-from shardmill.dataset.workspace import RunKind, Workspace
+from shardmill.commit.decide import Decision, decide
+from shardmill.commit.journal import settle
+from shardmill.commit.publish import clear_failures, exclusive
 from shardmill.errors import DataError, UsageError
+from shardmill.format import runs
+from shardmill.format.info import DatasetInfo
+from shardmill.format.snapshot import Snapshot
+from shardmill.format.workspace import Bulletin, RunKind, Workspace
 from shardmill.pipelines.job import Job
 from shardmill.pipelines.progress import watching
 from shardmill.pipelines.results import BuildResult, Progress, Status
@@ -28,6 +26,7 @@ from shardmill.sources.in_memory import save_source
 from shardmill.sources.loading import check_source, spec_for
 from shardmill.spec import Spec
 from shardmill.storage import paths
+from shardmill.write.rejects import RejectLimit
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ def launch(
             if runner.waits:
                 with watching(workspace, on_progress):
                     runner.run(job)
-                return _result(decision, _outcome(base), read_bulletin(workspace) or Bulletin())
+                return _result(decision, _outcome(base), workspace.news() or Bulletin())
         job_id = runner.run(job)
         status: Status = "submitted" if job_id else "prepared"
         return BuildResult(status, request.out, warnings=decision.warnings, job_id=job_id)
@@ -107,7 +106,7 @@ def _occupying(workspace: Workspace) -> Iterator[Snapshot]:
 
 def _was_overtaken(base: Snapshot) -> bool:
     """The run's own error is then only a symptom, such as a file that the other has deleted."""
-    news = read_bulletin(base.workspace)
+    news = base.workspace.news()
     if news and news.is_committing:
         return False
     return runs.has_ended(base.workspace) or not base.is_settled()
@@ -137,7 +136,7 @@ def _job(
     if spec.sharding == "planned":
         return job
     # The stock transform takes one prefix and one count, so the graph depends on the splits.
-    from shardmill.dataset.published import Published
+    from shardmill.format.published import Published
     from shardmill.preview import preview
 
     splits = preview(source, spec, job.out, Published.at(job.out) if job.append else None).splits

@@ -6,10 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from shardmill import stalls
-from shardmill.dataset.bulletin import Bulletin, read_bulletin
-from shardmill.dataset.workspace import Workspace
+from shardmill.format.workspace import Bulletin, Workspace
 from shardmill.pipelines.results import Progress
-from shardmill.shards import receipts
+from shardmill.write import receipts
 
 _LEAST_PAUSE_SECONDS = 0.25
 # Listing many receipts is slow, so it may take only this share of the time.
@@ -35,7 +34,7 @@ def _watching_rows(workspace: Workspace) -> contextlib.AbstractContextManager[No
     def look() -> Iterator[tuple[int, int, int]]:
         nonlocal most
         with contextlib.suppress(OSError):
-            if news := read_bulletin(workspace):
+            if news := workspace.news():
                 units = _receipts_by_unit(workspace, news)
                 done = sum(map(receipts.rows_done, units))
                 # The commit clears the receipts away.
@@ -59,7 +58,7 @@ def _reporting(workspace: Workspace, on_progress: Callable[[Progress], None]) ->
         nonlocal done
         # Only the display depends on this look. The job itself fails on a fault that lasts.
         with contextlib.suppress(OSError):
-            if news := read_bulletin(workspace):
+            if news := workspace.news():
                 seen = sum(map(receipts.rows_done, _receipts_by_unit(workspace, news)))
                 done = news.rows if finished else min(max(done, seen), news.rows)
                 on_progress(Progress(done, news.rows, news.rejected, news.notes, news.warnings))

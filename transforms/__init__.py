@@ -1,9 +1,8 @@
 """One PTransform for each stage. All of them work in a pipeline of your own."""
 
-from shardmill.records.sample import Record, Sample
-from shardmill.shards.plan import Plan
-from shardmill.shards.units import Unit
-from shardmill.sources.manifest import Manifest
+from shardmill.model.rows import Manifest
+from shardmill.model.samples import Record, Sample
+from shardmill.model.units import Unit
 from shardmill.transforms.commit import CommitDataset
 from shardmill.transforms.duplicates import FindDuplicates
 from shardmill.transforms.manifests import AssignSplits, ReadManifest, UnpackArrays
@@ -17,6 +16,7 @@ from shardmill.transforms.samples import (
 )
 from shardmill.transforms.stock_writing import WriteShardsWithBeam
 from shardmill.transforms.writing import WriteShards
+from shardmill.write.plan import Plan
 
 __all__ = [
     "AssignSplits",

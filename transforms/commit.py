@@ -2,9 +2,9 @@
 
 import apache_beam as beam
 
-from shardmill.dataset.commit import commit_dataset
-from shardmill.dataset.info import DatasetInfo
-from shardmill.dataset.staging import StagedShard
+from shardmill.commit.revise import commit_dataset
+from shardmill.format.info import DatasetInfo
+from shardmill.format.staging import StagedShard
 from shardmill.storage import paths
 from shardmill.transforms.plumbing import workspace_for
 from shardmill.transforms.stores import using_stores

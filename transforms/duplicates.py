@@ -7,10 +7,10 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-from shardmill.dataset.duplicates import digest_rows, handle_duplicates
-from shardmill.records.loading import columns_to_load
-from shardmill.sources.manifest import Manifest
+from shardmill.model.blobs import columns_to_load
+from shardmill.model.rows import Manifest
 from shardmill.spec import Spec
+from shardmill.splits.duplicates import digest_rows, handle_duplicates
 from shardmill.transforms.stores import using_stores
 
 _BATCH_ROWS = 256

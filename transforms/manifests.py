@@ -4,12 +4,12 @@ import dataclasses
 
 import apache_beam as beam
 
-from shardmill.dataset.changes import skip_known_rows
-from shardmill.dataset.published import Published
-from shardmill.dataset.workspace import Workspace
+from shardmill.commit.compare import skip_known_rows
+from shardmill.format.published import Published
+from shardmill.format.workspace import Workspace
+from shardmill.model.rows import Manifest
 from shardmill.sources.arrays.unpacking import unpack_arrays
 from shardmill.sources.loading import load_source
-from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits.assign import assign_splits
 from shardmill.storage import paths

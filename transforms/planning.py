@@ -6,17 +6,17 @@ from typing import Any
 
 import apache_beam as beam
 
-from shardmill.dataset.workspace import Workspace
-from shardmill.shards.lanes import in_lanes
-from shardmill.shards.plan import Plan, cut_units, plan_shards
-from shardmill.shards.receipts import Receipt
-from shardmill.shards.resuming import open_workspace, resume_unit
-from shardmill.shards.units import Unit
-from shardmill.sources.manifest import Manifest
+from shardmill.format.workspace import Workspace
+from shardmill.model.rows import Manifest
+from shardmill.model.units import Unit
 from shardmill.spec import Spec
 from shardmill.storage import paths
 from shardmill.transforms.plumbing import Pair, Spread, workspace_for
 from shardmill.transforms.stores import using_stores
+from shardmill.write.plan import Plan, cut_units, plan_shards
+from shardmill.write.receipts import Receipt
+from shardmill.write.resume import open_workspace, resume_unit
+from shardmill.write.units import in_lanes
 
 
 class PlanShards(beam.PTransform):

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import apache_beam as beam
 
-from shardmill.dataset.info import DatasetInfo
-from shardmill.dataset.staging import StagedShard
-from shardmill.dataset.workspace import Workspace, new_run
-from shardmill.records.sample import Record, Sample
-from shardmill.shards.packing import PackedShard
-from shardmill.shards.plan import Plan
-from shardmill.shards.receipts import Receipt
-from shardmill.shards.units import Unit
-from shardmill.sources.manifest import Manifest
+from shardmill.format.info import DatasetInfo
+from shardmill.format.staging import StagedShard
+from shardmill.format.workspace import Workspace, new_run
+from shardmill.model.rows import Manifest
+from shardmill.model.samples import Record, Sample
+from shardmill.model.units import Unit
 from shardmill.storage import paths
+from shardmill.write.pack import PackedShard
+from shardmill.write.plan import Plan
+from shardmill.write.receipts import Receipt
 
 if TYPE_CHECKING:
     Pair = tuple[beam.PCollection, beam.PCollection]

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import apache_beam as beam
 
-from shardmill.records.loading import load_rows
-from shardmill.records.pictures import decode_sample, resize_sample
-from shardmill.records.sample import Record, Sample
-from shardmill.records.serializing import serialize_sample
-from shardmill.shards.units import Unit
+from shardmill.model.blobs import load_rows
+from shardmill.model.samples import Record, Sample
+from shardmill.model.units import Unit
 from shardmill.spec import Spec
 from shardmill.transforms.stores import using_stores
+from shardmill.write.records import decode_sample, resize_sample, serialize_sample
 
 
 @beam.typehints.with_input_types(Unit)

@@ -8,17 +8,16 @@ import apache_beam as beam
 from apache_beam.io.filesystem import CompressionTypes
 
 from shardmill import hashing
-from shardmill.dataset import bulletin
-from shardmill.dataset.rejects import RejectLimit
-from shardmill.dataset.staging import StagedShard
-from shardmill.dataset.workspace import Workspace
 from shardmill.errors import UsageError
-from shardmill.records.sample import Record
-from shardmill.shards.reading_back import read_back
+from shardmill.format.staging import StagedShard
+from shardmill.format.workspace import Workspace
+from shardmill.model.samples import Record
 from shardmill.spec import Spec
 from shardmill.storage import paths
 from shardmill.transforms.plumbing import workspace_for
 from shardmill.transforms.stores import using_stores
+from shardmill.write.rejects import RejectLimit
+from shardmill.write.stock import read_back
 
 
 @beam.typehints.with_input_types(Record)
@@ -90,6 +89,6 @@ def _read_back(
     entries: Iterable[tuple[str, Any]],
     *finished: Iterable[str],
 ) -> list[StagedShard]:
-    bulletin.post(workspace, rows=plan.rows, notes=plan.notes, warnings=plan.warnings)
+    workspace.post(rows=plan.rows, notes=plan.notes, warnings=plan.warnings)
     # `finished` only makes this wait: after a retry, Beam lists too few files there.
     return read_back(plan, entries, folder, limit, workspace)

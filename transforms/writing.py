@@ -6,20 +6,19 @@ import apache_beam as beam
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.transforms.window import GlobalWindows
 
-from shardmill.dataset import bulletin
-from shardmill.dataset.rejects import RejectLimit, account_for_rejects
-from shardmill.dataset.staging import StagedShard
-from shardmill.dataset.workspace import Workspace
-from shardmill.records.sample import Record
-from shardmill.shards.joining import join_shard
-from shardmill.shards.packing import PackedShard, pack_shards, packing_warnings
-from shardmill.shards.pieces import PieceWriter, Sink, settle_unit
-from shardmill.shards.plan import Plan
-from shardmill.shards.receipts import Receipt, load_entries
+from shardmill.format.staging import StagedShard
+from shardmill.format.workspace import Workspace
+from shardmill.model.samples import Record
 from shardmill.storage import paths
 from shardmill.storage.access import Access
 from shardmill.transforms.plumbing import Spread, workspace_for
 from shardmill.transforms.stores import stores_in_use, using_stores
+from shardmill.write.join import join_shard
+from shardmill.write.pack import PackedShard, pack_shards, packing_warnings
+from shardmill.write.pieces import PieceWriter, Sink, settle_unit
+from shardmill.write.plan import Plan
+from shardmill.write.receipts import Receipt, load_entries
+from shardmill.write.rejects import RejectLimit, account_for_rejects
 
 
 @beam.typehints.with_input_types(Record)
@@ -101,9 +100,9 @@ def _settle(group: tuple[int, Iterable[Receipt]], workspace: Workspace, sink: Si
 def _pack(
     plan: Plan, receipts: list[Receipt], limit: RejectLimit, workspace: Workspace
 ) -> Iterator[tuple[int, tuple[int, PackedShard]]]:
-    bulletin.post(workspace, reused=sum(receipt.reused for receipt in receipts))
+    workspace.post(reused=sum(receipt.reused for receipt in receipts))
     incomplete = (receipt for receipt in receipts if receipt.records < receipt.unit.size)
     account_for_rejects(plan, (load_entries(r, workspace) for r in incomplete), limit, workspace)
     shards = pack_shards(plan, receipts, workspace)
-    bulletin.post(workspace, late_warnings=tuple(packing_warnings(plan, shards)))
+    workspace.post(late_warnings=tuple(packing_warnings(plan, shards)))
     return ((index, (0, shard)) for index, shard in enumerate(shards))

@@ -2,10 +2,10 @@
 
 import pyarrow as pa
 
-from shardmill.dataset.names import INDEX
-from shardmill.dataset.published import Published, read_tables
 from shardmill.errors import first_few
 from shardmill.exports.rendering import CannotExportError, Rendering
+from shardmill.format.names import INDEX
+from shardmill.format.published import Published, read_tables
 
 
 def render_index(dataset: Published) -> Rendering:

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardmill import features
-from shardmill.dataset.info import DatasetInfo
-from shardmill.dataset.published import Published
 from shardmill.errors import UsageError
 from shardmill.exports.rendering import CannotExportError, Rendering
 from shardmill.exports.tfds_names import check_split_name, fit_template
 from shardmill.features.base import Field, Shape
 from shardmill.features.image import EncodedFeature
-from shardmill.reading.supervision import supervised_view
+from shardmill.format.info import DatasetInfo
+from shardmill.format.published import Published
+from shardmill.read.supervision import supervised_view
 from shardmill.storage import paths
 
 Json = dict[str, Any]

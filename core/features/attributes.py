@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from shardmill.errors import UsageError
 from shardmill.features.base import Context, Feature, Field, Ingredients, Tensor
-from shardmill.prefixes import COLUMN, PREPARED
-from shardmill.settings import Names
+from shardmill.model.columns import COLUMN, PREPARED
+from shardmill.model.settings import Names
 
 if TYPE_CHECKING:
     from shardmill.tfrecord.messages import Values
@@ -47,7 +47,7 @@ class Attributes(Feature):
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        from shardmill.sources.manifest import reject_rows
+        from shardmill.model.rows import reject_rows
 
         flags = np.empty((len(rows), len(self.columns)), np.uint8)
         faults: dict[int, str] = {}

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardmill.errors import UsageError, suggest
-from shardmill.prefixes import COLUMN
-from shardmill.settings import Settings
+from shardmill.model.columns import COLUMN
+from shardmill.model.settings import Settings
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from shardmill.images.options import ImageOptions
     from shardmill.images.picture import Picture
-    from shardmill.sources.manifest import Manifest
+    from shardmill.model.rows import Manifest
+    from shardmill.spec.options import ImageOptions
     from shardmill.tfrecord.encoding import Value
     from shardmill.tfrecord.messages import Kind, Values
 

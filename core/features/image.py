@@ -10,8 +10,8 @@ import pydantic
 from shardmill import images
 from shardmill.errors import UsageError, suggest
 from shardmill.features.base import Context, Feature, Field, Ingredients, Shape, Tensor
-from shardmill.images.options import Filter, Format
-from shardmill.settings import ImageSize
+from shardmill.images.settings import Filter
+from shardmill.model.settings import Format, ImageSize
 
 if TYPE_CHECKING:
     from shardmill.tfrecord.messages import Values

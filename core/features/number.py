@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from shardmill.errors import BadRowError
 from shardmill.features.base import Context, Feature, Field, Ingredients, StoredAs, Tensor
-from shardmill.prefixes import COLUMN, PREPARED
+from shardmill.model.columns import COLUMN, PREPARED
 
 if TYPE_CHECKING:
     from shardmill.tfrecord.encoding import Value
@@ -45,8 +45,8 @@ class Number(Feature):
         return [Field(key, self.model_copy(update={"dtype": dtype}), dtype)]
 
     def warnings(self, key: str, context: Context) -> list[str]:
+        from shardmill.features.precision import float32_loss, float32_overflow
         from shardmill.sources.numbers import to_numbers
-        from shardmill.sources.precision import float32_loss, float32_overflow
 
         cells = context.column(self.column, key)
         if self.dtype or str(cells.type) == "int64" or context.keeps_exactly(self.column):

@@ -6,8 +6,8 @@ import pydantic
 
 from shardmill.features.base import Context, Feature, Field
 from shardmill.features.image import Image
-from shardmill.images.options import Filter, Format
-from shardmill.settings import ImageSize, Settings
+from shardmill.images.settings import Filter
+from shardmill.model.settings import Format, ImageSize, Settings
 
 
 class Level(Settings):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import model_validator
 
 from shardmill.features.base import Context, Feature, Field, Ingredients
-from shardmill.prefixes import COLUMN, PREPARED
+from shardmill.model.columns import COLUMN, PREPARED
 
 if TYPE_CHECKING:
     from shardmill.tfrecord.messages import Values

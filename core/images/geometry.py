@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from shardmill.errors import BadRowError
 from shardmill.images.arrays import Pixels, with_channel_axis
-from shardmill.images.options import Filter, Fit
+from shardmill.images.settings import Filter, Fit, Size
 from shardmill.limits import MAX_PIXELS
-from shardmill.settings import Size
 
 _INTERPOLATIONS = {
     "linear": cv2.INTER_LINEAR,

@@ -10,10 +10,11 @@ from shardmill.images.geometry import Placement, fit_pixels, place
 from shardmill.images.header import Header, read_header
 from shardmill.images.jpeg import check_jpeg
 from shardmill.images.masks import open_mask
-from shardmill.images.options import Format, ImageOptions
 from shardmill.images.png import check_png
 from shardmill.images.scaled import choose_scale, fit_scaled
-from shardmill.settings import Size
+from shardmill.images.settings import Size
+from shardmill.model.settings import Format
+from shardmill.spec.options import ImageOptions
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from shardmill.images.arrays import Pixels, with_channel_axis
 from shardmill.images.geometry import Placement, pad
-from shardmill.settings import Size
+from shardmill.images.settings import Size
 
 # Decoded pixels to each output pixel, along a side. At 2, one photo in ten is below 40 dB PSNR
 # from the full decode.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.dataset.published import Published
+from shardmill.format.published import Published
 from shardmill.storage import Span, storage_for
 from shardmill.storage.concurrent import map_ahead
 from shardmill.tfrecord.framing import FRAME_OVERHEAD, DamageError, read_file, read_frames

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardmill import features
 from shardmill.features.base import Field
-from shardmill.records.layout import Layout
+from shardmill.features.layout import Layout
 from shardmill.report.catalogue import Catalogue, Positions, draw
 from shardmill.report.moments import NO_MOMENTS, Moments
 from shardmill.report.perceptual import LOOK, Looks, look_of

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import pyarrow.compute as pc
 
-from shardmill.dataset.info import DatasetInfo
-from shardmill.dataset.published import Published
+from shardmill.format.info import DatasetInfo
+from shardmill.format.published import Published
 from shardmill.report.gallery import evenly
 
 _MAX_SPLITS = 12

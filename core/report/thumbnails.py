@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from shardmill import features
 from shardmill.features.base import Field
+from shardmill.features.layout import Layout
 from shardmill.images.arrays import Pixels, with_channel_axis
 from shardmill.images.encode import encode_pixels
-from shardmill.records.layout import Layout
 from shardmill.report.catalogue import Record
 from shardmill.report.moments import real_values
 from shardmill.report.survey import image_fields

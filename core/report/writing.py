@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from shardmill.dataset import names
-from shardmill.dataset.info import read_info
-from shardmill.dataset.published import Published
 from shardmill.errors import UsageError
+from shardmill.format import names
+from shardmill.format.info import read_info
+from shardmill.format.published import Published
 from shardmill.report.catalogue import Catalogue
 from shardmill.report.copies import Copies, find_copies
 from shardmill.report.page import render_page

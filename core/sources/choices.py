@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from shardmill.model.columns import LabelType
 from shardmill.sources import roles, splitting
 from shardmill.sources.cells import Cells
-from shardmill.sources.options import LabelType
 from shardmill.sources.source import Source
 from shardmill.sources.table import Remarks, quoted
 

@@ -10,9 +10,9 @@ from typing import Any
 from shardmill.errors import DataError, UsageError
 from shardmill.sources import names
 from shardmill.sources.numbers import whole_number
-from shardmill.sources.options import SourceOptions
 from shardmill.sources.table import Remarks, quoted
 from shardmill.sources.text import read_text
+from shardmill.spec.options import SourceOptions
 from shardmill.storage import storage_for
 
 

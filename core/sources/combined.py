@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from shardmill.sources import cells
 from shardmill.sources.cells import Cells, Mask
-from shardmill.sources.options import DecimalMark
 from shardmill.sources.source import Source
 from shardmill.sources.table import Table
+from shardmill.spec.options import DecimalMark
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ from typing import Literal
 
 from shardmill.errors import UsageError
 from shardmill.sources import names
-from shardmill.sources.options import SourceOptions
 from shardmill.sources.table import quoted
+from shardmill.spec.options import SourceOptions
 from shardmill.storage import paths
 
 Row = Sequence[str]

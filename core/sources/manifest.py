@@ -1,114 +1,45 @@
-"""A source's rows in one form, whatever they were read from."""
+"""A source's rows with their record laid out."""
 
-from __future__ import annotations
+import dataclasses
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
-
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from shardmill.errors import Reason
-from shardmill.prefixes import COLUMN
-from shardmill.sources.arrays.files import ArrayFile
-from shardmill.sources.options import LabelType
-
-if TYPE_CHECKING:
-    from shardmill.dataset.published import Published
-    from shardmill.records.layout import Layout
-
-# Parts the values of several group columns within `group`.
-GROUP_SEPARATOR = "\x1f"
-
-ROW_SCHEMA = pa.schema(
-    {
-        # Counted from 1 within its source, without headers and blank lines.
-        "row": pa.int64(),
-        # "" for SOURCE itself, and the split's name for a further source.
-        "source": pa.string(),
-        # The image's path as the manifest gives it, or relative to the source folder.
-        "id": pa.large_string(),
-        # Where the image and its mask are, or the first place that was tried.
-        "path": pa.large_string(),
-        "mask_path": pa.large_string(),
-        # The class's name, a multi-label's names, or numbers written out; null if unlabelled.
-        "label_name": pa.string(),
-        # What splits are balanced on, and what they keep together; null for nothing.
-        "stratum": pa.string(),
-        "group": pa.string(),
-        # What the source says, until the splits are assigned.
-        "split": pa.string(),
-        "fold": pa.int32(),
-        "train_only": pa.bool_(),
-        # Set when the row is a reject.
-        "reason": pa.string(),
-        "detail": pa.string(),
-    }
+from shardmill import hashing
+from shardmill.errors import UsageError
+from shardmill.features.base import Context
+from shardmill.features.layout import (
+    Layout,
+    listed_features,
 )
+from shardmill.model.columns import COLUMN, PREPARED
+from shardmill.model.rows import Manifest, with_column
+from shardmill.spec import Spec
 
-# The type of the further column `label`. A multi-label is its classes' numbers, in rising order.
-# An unlabelled row has -1, no numbers, a vector of -1s or NaN.
-LABEL_TYPES: dict[LabelType, pa.DataType] = {
-    "class": pa.int64(),
-    "multi": pa.list_(pa.int64()),
-    "vector": pa.list_(pa.float32()),
-    "float": pa.float32(),
-    "none": pa.int64(),
-}
+# With what the features prepare, these are all that a row says. The stratum is left out, because
+# the bins of a continuous column shift as rows are appended.
+_TELLING_COLUMNS = ["label_name", "group", "split", "fold", "train_only"]
 
 
-@dataclass(frozen=True, eq=False)
-class Manifest:
-    """Every row of a source, rejects included, in the source's order.
+def lay_out(manifest: Manifest, spec: Spec) -> Manifest:
+    """Settles the record's keys, and trades the source's columns for what the features need."""
+    listed = listed_features(manifest, spec)
+    context = Context(manifest, spec, listed)
+    fields = [field for key, each in listed.items() for field in each.lay_out(key, context)]
+    keys = [field.key for field in fields]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise UsageError(f"Two features write the key {repeated[0]!r}. Rename one.")
 
-    Attributes:
-        rows: `ROW_SCHEMA`, `label`, and the source's columns that the spec stores. Those are
-            int64, float64 (an empty cell is NaN) or string (an empty cell is "").
-        classes: each class's number by its name, in rising order. For a vector label, each
-            column's position.
-        label_losses: what float32 does to a label's columns, where it matters. The name is "" if
-            one column holds whole vectors.
-        spare_columns: the main table's columns that have no role; never joined ones.
-        arrays: where an array source's data lies, by `source` and then by name.
-        layout: the record's keys, once the spec's features are laid out.
-        published: the dataset that the rows are appended to.
-        notes: what was chosen unaided.
-    """
-
-    rows: pa.Table
-    kind: Literal["images", "arrays"] = "images"
-    label_type: LabelType = "none"
-    classes: dict[str, int] = field(default_factory=dict)
-    spare_columns: tuple[str, ...] = ()
-    arrays: dict[str, dict[str, ArrayFile]] = field(default_factory=dict)
-    layout: Layout | None = None
-    published: Published | None = None
-    notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    label_losses: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def stored_columns(self) -> list[str]:
-        names = self.rows.column_names
-        return [name.removeprefix(COLUMN) for name in names if name.startswith(COLUMN)]
-
-
-def with_column(rows: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
-    """Replaces a column, or adds it."""
-    if name in rows.column_names:
-        return rows.set_column(rows.column_names.index(name), name, values)
-    return rows.append_column(name, values)
-
-
-def reject_rows(rows: pa.Table, reason: Reason, details: Mapping[int, str]) -> pa.Table:
-    """Marks the rows at the given positions as rejects. A reject keeps its first reason."""
-    if not details:
-        return rows
-    texts = np.full(len(rows), None, object)
-    texts[list(details)] = list(details.values())
-    detail = pa.array(texts, pa.string())
-    reasons = pc.if_else(pc.is_valid(detail), reason, None)
-    rows = with_column(rows, "reason", pc.coalesce(rows["reason"], reasons))
-    return with_column(rows, "detail", pc.coalesce(rows["detail"], detail))
+    rows = manifest.rows
+    for field in fields:
+        rows = field.feature.prepare(field, rows)
+    rows = rows.drop_columns([name for name in rows.column_names if name.startswith(COLUMN)])
+    prepared = sorted(name for name in rows.column_names if name.startswith(PREPARED))
+    digests = hashing.hash_rows(rows, [*_TELLING_COLUMNS, *prepared])
+    rows = with_column(rows, "row_digest", pa.array(digests))
+    warnings = [text for key, each in listed.items() for text in each.warnings(key, context)]
+    return dataclasses.replace(
+        manifest,
+        rows=rows,
+        layout=Layout(tuple(fields)),
+        warnings=(*manifest.warnings, *dict.fromkeys(warnings)),
+    )

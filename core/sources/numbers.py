@@ -11,7 +11,7 @@ from shardmill.errors import DataError
 from shardmill.sources import cells
 from shardmill.sources.cells import Cells, Mask
 from shardmill.sources.combined import Combined
-from shardmill.sources.options import DecimalMark
+from shardmill.spec.options import DecimalMark
 
 Numbers = npt.NDArray[np.float64]
 

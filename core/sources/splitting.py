@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError, UsageError
+from shardmill.model.rows import GROUP_SEPARATOR
 from shardmill.sources import cells, names
 from shardmill.sources.cells import Cells, Distinct, Mask
 from shardmill.sources.combined import Combined
-from shardmill.sources.manifest import GROUP_SEPARATOR
 from shardmill.sources.numbers import whole_number
 from shardmill.sources.table import Remarks, Table, excerpt, quoted
-from shardmill.splits.options import SplitOptions
+from shardmill.spec.options import SplitOptions
 
 _NUMBERED_SPLITS = {0: "train", 1: "val", 2: "test"}
 _SPLIT_NAME = re.compile(r"\w[\w.-]*")

@@ -6,12 +6,9 @@ import pydantic
 
 from shardmill.errors import UsageError
 from shardmill.features import AnyFeature, Attributes, Text
-from shardmill.images.options import ImageOptions
-from shardmill.shards.options import FileOptions
-from shardmill.sources.options import SourceOptions
 from shardmill.spec import documents
 from shardmill.spec.mistakes import explain
-from shardmill.splits.options import SplitOptions
+from shardmill.spec.options import FileOptions, ImageOptions, SourceOptions, SplitOptions
 from shardmill.storage import paths
 
 # Where the input lies says nothing about the dataset, and is never stored with it.

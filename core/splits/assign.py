@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shardmill import hashing
 from shardmill.errors import DataError, UsageError, first_few
-from shardmill.sources.manifest import Manifest, with_column
+from shardmill.model.rows import Manifest, with_column
 from shardmill.spec import Spec
 from shardmill.splits import links
 from shardmill.splits.coverage import coverage_warnings

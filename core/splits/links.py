@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardmill.sources.manifest import GROUP_SEPARATOR
+from shardmill.model.rows import GROUP_SEPARATOR
 
 # A number per row, from 0. Rows with the same number are linked; -1 links nothing.
 Codes = NDArray[Any]

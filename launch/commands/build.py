@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 
 from shardmill import stalls
-from shardmill.dataset import names
+from shardmill.format import names
 from shardmill.launch.progress_bar import ProgressBar
 from shardmill.launch.spec_flags import SOURCE_HELP, add_spec_flags, spec_from
 from shardmill.launch.terminal import say, split_table
@@ -85,7 +85,7 @@ def _termination_as_interrupt() -> Iterator[None]:
 
 
 def _summary(result: BuildResult, out: str) -> Iterator[str]:
-    from shardmill.dataset.info import read_info
+    from shardmill.format.info import read_info
 
     if result.status == "submitted":
         yield f"Submitted as {result.job_id}. The job writes {out}/{names.INFO} when it is done."

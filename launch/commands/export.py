@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from shardmill.exports.exporting import export, remove_export
+    from shardmill.commit.exports import export, remove_export
 
     path, kind = arguments.path, arguments.kind
     files, caveats = (remove_export(path, kind), []) if arguments.remove else export(path, kind)

@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from shardmill.inspection.survey import survey
-    from shardmill.inspection.targets import find_target
+    from shardmill.inspect.survey import survey
+    from shardmill.inspect.targets import find_target
 
     target = find_target(arguments.paths)
     found = survey(target, arguments.show, arguments.limit, arguments.save_images)
@@ -50,7 +50,7 @@ def _count(text: str) -> int:
 
 
 def _paragraphs(found: Mapping[str, Any]) -> Iterator[str]:
-    from shardmill.inspection.describing import headline, key_rows, record_rows
+    from shardmill.inspect.describing import headline, key_rows, record_rows
 
     yield "\n".join(headline(found))
     if dataset := found.get("dataset"):

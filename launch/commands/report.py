@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from shardmill.dataset.published import Published
+    from shardmill.format.published import Published
     from shardmill.report.writing import write_report
 
     dataset = Published.at(arguments.path)

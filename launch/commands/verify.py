@@ -14,10 +14,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from shardmill.dataset.published import Published
-    from shardmill.dataset.verifying import verify_dataset
-    from shardmill.inspection.checking import verify_files
-    from shardmill.inspection.targets import find_target
+    from shardmill.format.published import Published
+    from shardmill.inspect.checking import verify_files
+    from shardmill.inspect.targets import find_target
+    from shardmill.read.verify import verify_dataset
 
     target = find_target(arguments.paths)
     if isinstance(target, Published):

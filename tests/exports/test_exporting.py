@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from shardmill import DataError
-from shardmill.dataset.publishing import exclusive
-from shardmill.dataset.workspace import Workspace
+from shardmill.commit.publish import exclusive
 from shardmill.exports.rendering import CannotExportError
 from shardmill.exports.tfds_names import check_split_name, fit_template
+from shardmill.format.workspace import Workspace
 from shardmill.storage.local import LocalStorage
 
 from support.builds import build, description, shard_files, shardmill, tree

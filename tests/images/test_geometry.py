@@ -7,8 +7,7 @@ from numpy.testing import assert_array_equal
 
 from shardmill.errors import BadRowError
 from shardmill.images.geometry import fit_pixels
-from shardmill.images.options import Filter, Fit
-from shardmill.settings import Size
+from shardmill.images.settings import Filter, Fit, Size
 
 from support.image_samples import texture
 

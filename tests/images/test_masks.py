@@ -7,7 +7,7 @@ from PIL import Image
 
 from shardmill.images.decode import decode_pixels
 from shardmill.images.encode import encode_mask
-from shardmill.images.options import Fit
+from shardmill.images.settings import Fit
 
 from support.image_samples import processed, rejection, saved, tensorflow_pixels
 

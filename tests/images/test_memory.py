@@ -20,8 +20,8 @@ UNDER_CAPS = """if True:
     from PIL import Image
     from shardmill import DataError, Spec
     from shardmill.images import pillow
-    from shardmill.records.pictures import decode_sample, resize_sample
-    from shardmill.records.sample import Sample
+    from shardmill.model.pictures import decode_sample, resize_sample
+    from shardmill.model.sample import Sample
     Image.init()
     spec = Spec(resize=999)
 

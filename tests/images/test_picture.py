@@ -9,8 +9,8 @@ from PIL import Image, ImageOps
 
 from shardmill.images.decode import decode_pixels
 from shardmill.images.header import read_header, sniff_format
-from shardmill.images.options import ImageOptions
 from shardmill.images.picture import encode_picture, open_picture
+from shardmill.spec.options import ImageOptions
 
 from support.image_samples import processed, rejection, saved, stored, texture
 from support.public_data import public_data

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from shardmill import RotatingWriter, UsageError
-from shardmill.shards import packing
+from shardmill.write import pack
 
 from support.builds import build, shard_files, shardmill
 from support.oracle import examples, payloads
@@ -57,7 +57,7 @@ def test_a_record_over_the_cap_gets_its_own_file_and_a_warning(tmp_path):
 
 
 def test_with_no_option_files_are_even_and_near_the_default_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(packing, "DEFAULT_FILE_BYTES", 100_000)
+    monkeypatch.setattr(pack, "DEFAULT_FILE_BYTES", 100_000)
     build(class_folders(tmp_path / "source", 200), tmp_path / "out")
     sizes = [path.stat().st_size for path in shard_files(tmp_path / "out")]
     assert len(sizes) == 3

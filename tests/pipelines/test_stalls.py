@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 
 from shardmill import stalls
-from shardmill.dataset.bulletin import post
-from shardmill.dataset.workspace import Workspace
+from shardmill.format.workspace import Workspace, post
+from shardmill.model.blobs import load_rows
 from shardmill.pipelines.progress import watching
 from shardmill.pipelines.runners.engine_log import engine_log
-from shardmill.records.loading import load_rows
 from shardmill.sources.arrays import unpacking
 from shardmill.storage.local import LocalStorage
 from shardmill.transforms.stores import using_stores

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 import pytest
 
-from shardmill.dataset.published import Published
 from shardmill.errors import DataError
+from shardmill.format.published import Published
 from shardmill.report.writing import write_report
 from shardmill.storage import storage_for
 

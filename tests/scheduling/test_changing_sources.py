@@ -10,8 +10,8 @@ import xxhash
 
 import shardmill
 from shardmill import DataError
+from shardmill.model import blobs
 from shardmill.pipelines import launching
-from shardmill.records import loading
 from shardmill.sources.arrays import files, manifest, rows, unpacking
 from shardmill.storage import storage_for
 from shardmill.storage.local import LocalStorage
@@ -182,7 +182,7 @@ def test_an_append_to_a_dataset_of_the_first_release_reads_only_new_images(tmp_p
 
     source, out, read, fetch = images(tmp_path / "a"), tmp_path / "out", [], LocalStorage.fetch
     with monkeypatch.context() as patch:
-        patch.setattr(loading, "_image_stamp", as_released)
+        patch.setattr(blobs, "_image_stamp", as_released)
         build(source, out)
     monkeypatch.setattr(LocalStorage, "fetch", lambda *a: read.append(a[1]) or fetch(*a))
     for night in (4, 5):

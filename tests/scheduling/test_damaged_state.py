@@ -9,10 +9,10 @@ from importlib import metadata
 import pytest
 
 from shardmill import DataError, Spec
-from shardmill.dataset.published import Published
-from shardmill.dataset.verifying import verify_dataset
-from shardmill.exports.exporting import export
+from shardmill.commit.exports import export
+from shardmill.format.published import Published
 from shardmill.pipelines.job import Job
+from shardmill.read.verify import verify_dataset
 from shardmill.storage.local import LocalStorage
 
 from support.builds import description, shardmill, tree

@@ -16,10 +16,10 @@ import pytest
 
 import shardmill
 from shardmill import DataError, Spec
-from shardmill.dataset import verifying
-from shardmill.dataset.commit import commit_dataset
-from shardmill.dataset.published import Published
-from shardmill.exports.exporting import export
+from shardmill.commit.exports import export
+from shardmill.commit.revise import commit_dataset
+from shardmill.format.published import Published
+from shardmill.read import verify
 
 from support.photos import class_folders, draw, write_image
 from support.plain_runner import PlainRunner
@@ -80,7 +80,7 @@ class Race:
 
     def reader(self):
         assert self.read() in self.readings
-        assert list(verifying.verify_dataset(Published.at(self.world.out))) == []
+        assert list(verify.verify_dataset(Published.at(self.world.out))) == []
 
     def begin(self, *roles):
         self.world.restore(self.start)
@@ -159,7 +159,7 @@ def make_race(request, tmp_path, monkeypatch):
         return Race(world, kind, tmp_path / "source", on_cluster)
 
     monkeypatch.setattr(uuid, "uuid4", repeatable_uuid)
-    monkeypatch.setattr(verifying, "map_ahead", lambda function, items, _: map(function, items))
+    monkeypatch.setattr(verify, "map_ahead", lambda function, items, _: map(function, items))
     # These two only save time.
     monkeypatch.setattr(metadata, "version", functools.cache(metadata.version))
     with tempfile.TemporaryDirectory(

@@ -9,8 +9,8 @@ import pytest
 
 from shardmill import DataError
 from shardmill.errors import BadRowError
-from shardmill.records import pictures
 from shardmill.storage.local import LocalStorage
+from shardmill.write import records
 
 from support.builds import build, description, records_table, shard_bytes, shardmill, tree
 from support.photos import class_folders, draw, manifest, write_image
@@ -30,9 +30,9 @@ def table(tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """Counts the images that are opened."""
-    calls, original = [], pictures.open_picture
+    calls, original = [], records.open_picture
     monkeypatch.setattr(
-        pictures, "open_picture", lambda *a, **k: calls.append(1) or original(*a, **k)
+        records, "open_picture", lambda *a, **k: calls.append(1) or original(*a, **k)
     )
     return calls
 
@@ -201,9 +201,9 @@ def test_an_image_that_the_first_release_rejected_for_lack_of_memory_is_tried_ag
             raise BadRowError("corrupt", "Insufficient memory (case 4)")
         return original(data, *arguments, **keywords)
 
-    out, original = tmp_path / "out", pictures.open_picture
+    out, original = tmp_path / "out", records.open_picture
     with monkeypatch.context() as patch:
-        patch.setattr(pictures, "open_picture", as_released)
+        patch.setattr(records, "open_picture", as_released)
         build(table, out, max_rejects=1)
     info = description(out)
     del info["fingerprints"]["description"]

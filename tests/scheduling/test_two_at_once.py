@@ -10,10 +10,10 @@ import pytest
 from apache_beam.runners.runner import PipelineResult, PipelineRunner, PipelineState
 
 from shardmill import DataError, Spec, pipelines
-from shardmill.dataset.commit import commit_dataset
-from shardmill.dataset.runs import OvertakenError
+from shardmill.commit.revise import commit_dataset
+from shardmill.format.runs import OvertakenError
 from shardmill.pipelines.runners import submitting
-from shardmill.shards import pieces
+from shardmill.write import pieces
 
 from support.builds import build, shard_bytes, tree
 from support.photos import class_folders

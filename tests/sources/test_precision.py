@@ -9,8 +9,8 @@ import pytest
 
 import shardmill
 from shardmill import DataError, Spec
+from shardmill.features.precision import float32_loss
 from shardmill.sources.loading import load_source
-from shardmill.sources.precision import float32_loss
 
 from support.builds import description
 from support.builds import shardmill as command

@@ -1,7 +1,7 @@
 import pytest
 
 from shardmill.errors import DataError, UsageError
-from shardmill.sources.manifest import GROUP_SEPARATOR
+from shardmill.model.rows import GROUP_SEPARATOR
 
 HALVES = "train=0.5,val=0.5"
 

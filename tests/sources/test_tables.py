@@ -9,7 +9,7 @@ import pytest
 
 from shardmill.errors import DataError, UsageError
 from shardmill.limits import MAX_CELL_CHARACTERS
-from shardmill.sources.manifest import ROW_SCHEMA
+from shardmill.model.rows import ROW_SCHEMA
 from shardmill.spec.documents import read_preset
 
 CLEAN = "image,label\na.jpg,chat\nb.jpg,éléphant\n"

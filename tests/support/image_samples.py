@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from shardmill.errors import BadRowError
-from shardmill.images.options import ImageOptions
 from shardmill.images.picture import encode_picture, open_picture, resize_picture
+from shardmill.spec.options import ImageOptions
 
 
 def texture(width=64, height=48, channels=3):

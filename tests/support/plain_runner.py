@@ -2,24 +2,23 @@
 
 import dataclasses
 
-from shardmill.dataset.changes import skip_known_rows
-from shardmill.dataset.commit import commit_dataset
-from shardmill.dataset.published import Published
-from shardmill.dataset.rejects import RejectLimit, account_for_rejects
-from shardmill.dataset.workspace import Workspace
+from shardmill.commit.compare import skip_known_rows
+from shardmill.commit.revise import commit_dataset
+from shardmill.format.published import Published
+from shardmill.format.workspace import Workspace
+from shardmill.model.blobs import load_rows
 from shardmill.pipelines.launching import Request, launch
-from shardmill.records.loading import load_rows
-from shardmill.records.pictures import decode_sample, resize_sample
-from shardmill.records.serializing import serialize_sample
-from shardmill.shards.joining import join_shard
-from shardmill.shards.packing import pack_shards
-from shardmill.shards.pieces import PieceWriter, settle_unit
-from shardmill.shards.plan import cut_units, plan_shards
-from shardmill.shards.receipts import load_entries
-from shardmill.shards.resuming import open_workspace, resume_unit
 from shardmill.sources.loading import load_source
 from shardmill.splits.assign import assign_splits
 from shardmill.tfrecord.framing import frame
+from shardmill.write.join import join_shard
+from shardmill.write.pack import pack_shards
+from shardmill.write.pieces import PieceWriter, settle_unit
+from shardmill.write.plan import cut_units, plan_shards
+from shardmill.write.receipts import load_entries
+from shardmill.write.records import decode_sample, resize_sample, serialize_sample
+from shardmill.write.rejects import RejectLimit, account_for_rejects
+from shardmill.write.resume import open_workspace, resume_unit
 
 
 class _Sink:

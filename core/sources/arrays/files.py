@@ -16,9 +16,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from shardmill.errors import DataError
-from shardmill.file_versions import Version
 from shardmill.sources.names import is_image_name
 from shardmill.storage import paths, storage_for
+from shardmill.storage.versions import Version
 
 # What a damaged archive or header raises.
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, SyntaxError, tokenize.TokenError)

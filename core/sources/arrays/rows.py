@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from shardmill.errors import DataError
-from shardmill.file_versions import Version
 from shardmill.sources.arrays.files import ArrayFile
 from shardmill.storage import storage_for
 from shardmill.storage.concurrent import map_ahead
+from shardmill.storage.versions import Version
 
 _READ_BYTES = 2 << 20
 # In a bucket, confirming a version is a request, so one serves this many full reads.

@@ -1,0 +1,169 @@
+"""Compares a source and a spec with the dataset that is already there."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardmill import hashing
+from shardmill.errors import first_few
+from shardmill.format.entries import origins_of
+from shardmill.format.info import DatasetInfo
+from shardmill.format.published import Published
+from shardmill.format.workspace import Workspace
+from shardmill.model.blobs import columns_to_load, contents_differ, stamps_differ
+from shardmill.model.rows import Manifest
+from shardmill.model.samples import Origin
+from shardmill.sources.arrays.unpacking import unpack_arrays
+from shardmill.spec import Spec
+from shardmill.spec.model import stored_form
+
+_KEY = ["source", "id", "row_digest"]
+_BATCH_ROWS = 1 << 16
+# An append may change how its own files are cut and named, and how its own rows are read.
+_FREE_ON_APPEND = {
+    *("shards", "shard_records", "max_shard_size", "file_name", "first_index", "sharding"),
+    *("gzip_level", "check", "duplicates", "export_images", "label"),
+}
+# What these keys say shows in the rows, which are compared themselves.
+_SEEN_IN_ROWS = {"image_column", "image_template", "label_column", "label_type", "header"} | {
+    *("encoding", "decimal", "columns")
+}
+_MAYBE_OUT_OF_MEMORY = (
+    "Insufficient memory|Out of memory|decoder error -[29]|could not create decoder object"
+    "|failed to read next frame|Decoding of color planes failed"
+)
+
+
+@dataclass(frozen=True)
+class RowChanges:
+    """The ids of the rows that differ. `mended` were rejects, and are not what they were."""
+
+    added: list[str]
+    changed: list[str]
+    mended: list[str]
+    vanished: list[str]
+    reordered: bool
+
+
+def spec_differences(info: DatasetInfo, spec: Spec, appending: bool) -> list[str]:
+    ignored = _SEEN_IN_ROWS | (_FREE_ON_APPEND if appending else set())
+    # A key that a later release added counts as having had its default.
+    was, now = stored_form(Spec()) | info.spec, stored_form(spec)
+    return [
+        f"{key} was {was[key]!r} and is now {value!r}"
+        for key, value in now.items()
+        if key not in ignored and was[key] != value
+    ]
+
+
+def layout_differences(info: DatasetInfo, manifest: Manifest, appending: bool) -> list[str]:
+    assert manifest.layout is not None
+    was, now = info.layout.describe(), manifest.layout.describe()
+    differences = [
+        f"the feature {key!r} was {was.get(key, 'absent')} and is now {now.get(key, 'absent')}"
+        for key in was | now
+        if was.get(key) != now.get(key)
+    ]
+    if info.label_type != manifest.label_type:
+        differences.append(
+            f"labels were of type {info.label_type} and are now {manifest.label_type}"
+        )
+    numbers = {each.name: each.number for each in info.classes}
+    names = numbers if appending else numbers | manifest.classes
+    if moved := [name for name in names if numbers.get(name) != manifest.classes.get(name)]:
+        differences.append(f"classes are new, gone or numbered otherwise: {first_few(moved)}")
+    return differences
+
+
+def compare_rows(
+    manifest: Manifest, published: Published, spec: Spec, workspace: Workspace
+) -> RowChanges:
+    """Looks at sizes and times first, and reads only the files where those differ."""
+    columns = [*_KEY, "row", "stratum", *Origin._fields]
+    known = published.records(columns)
+    record_count = len(known)
+    if (rejects := published.rejects(columns)) is not None:
+        known = pa.concat_tables([known, rejects])
+    rows = manifest.rows
+    matches = match_rows(rows, known)
+    matched = np.flatnonzero(matches >= 0)
+    ours, theirs = rows.take(matched), known.take(matches[matched])
+    differs = _differ(ours, theirs, "row_digest")
+    first_build = not published.info.appends
+    if first_build and len(ours) == len(rows) == len(known):
+        differs |= _differ(ours, theirs, "stratum") & ~differs.any()
+    differs[list(_changed_files(ours, theirs, manifest, workspace))] = True
+    was_record = matches[matched] < record_count
+    return RowChanges(
+        added=rows["id"].filter(matches < 0).to_pylist(),
+        changed=ours["id"].filter(differs & was_record).to_pylist(),
+        mended=ours["id"].filter(differs & ~was_record).to_pylist(),
+        vanished=known["id"].filter(~np.isin(np.arange(len(known)), matches)).to_pylist(),
+        reordered=first_build and not spec.shuffle and bool(_differ(ours, theirs, "row").any()),
+    )
+
+
+def doubtful_rejects(published: Published) -> list[str]:
+    """The ids of images that the first release may have called corrupt when memory ran out."""
+    if "description" in published.info.fingerprints:  # which it did not write
+        return []
+    if (rejects := published.rejects(["id", "detail"])) is None:
+        return []
+    doubtful = pc.match_substring_regex(rejects["detail"], _MAYBE_OUT_OF_MEMORY)
+    return list(rejects["id"].filter(doubtful).to_pylist())
+
+
+def skip_known_rows(manifest: Manifest, published: Published) -> Manifest:
+    """Leaves the rows that are not records yet. Earlier rejects are among them."""
+    is_new = match_rows(manifest.rows, published.records(_KEY)) < 0
+    return dataclasses.replace(manifest, rows=manifest.rows.filter(is_new), published=published)
+
+
+def match_rows(rows: pa.Table, known: pa.Table) -> NDArray[Any]:
+    """Gives each row's position in `known`, or -1. Of rows with one id, equal ones pair first."""
+    matches = np.full(len(rows), -1)
+    free = np.ones(len(known), bool)
+    for columns in (_KEY, _KEY[:2]):
+        ours, theirs = np.flatnonzero(matches < 0), np.flatnonzero(free)
+        keys = _numbered(hashing.hash_rows(rows, columns)[ours])
+        known_keys = _numbered(hashing.hash_rows(known, columns)[theirs])
+        _, at, known_at = np.intersect1d(keys, known_keys, return_indices=True)
+        matches[ours[at]] = theirs[known_at]
+        free[theirs[known_at]] = False
+    return matches
+
+
+def _numbered(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Makes equal hashes distinct, by adding how many came before."""
+    order = np.argsort(hashes, kind="stable")
+    ordered = hashes[order]
+    numbered = np.empty_like(hashes)
+    numbered[order] = ordered + (np.arange(len(hashes)) - np.searchsorted(ordered, ordered)).astype(
+        np.uint64
+    )
+    return numbered
+
+
+def _differ(ours: pa.Table, theirs: pa.Table, column: str) -> NDArray[Any]:
+    left, right = ours[column], theirs[column]
+    one_is_null = pc.not_equal(pc.is_null(left), pc.is_null(right))
+    return np.array(pc.coalesce(pc.not_equal(left, right), one_is_null).to_numpy(), bool)
+
+
+def _changed_files(
+    ours: pa.Table, theirs: pa.Table, manifest: Manifest, workspace: Workspace
+) -> Iterator[int]:
+    arrays, unpacked = manifest.arrays, False
+    for start in range(0, len(ours), _BATCH_ROWS):
+        rows = columns_to_load(ours.slice(start, _BATCH_ROWS)).to_pylist()
+        origins = origins_of(theirs.slice(start, _BATCH_ROWS))
+        if suspects := stamps_differ(rows, origins, arrays):
+            if not unpacked:
+                arrays, unpacked = unpack_arrays(arrays, workspace.arrays), True
+            yield from (start + index for index in contents_differ(rows, origins, arrays, suspects))

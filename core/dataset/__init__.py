@@ -1,1 +1,0 @@
-"""A dataset's folder: its description, its side files, and how it changes safely."""

@@ -1,0 +1,1 @@
+"""The stored contract: dataset.json, the records table and the workspace."""

@@ -1,0 +1,104 @@
+"""A committed dataset, and the tables that say what is in it."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from zlib_ng import zlib_ng
+
+from shardmill.errors import DataError
+from shardmill.format import names
+from shardmill.format.info import DatasetInfo, FileInfo, find_info, read_info
+from shardmill.format.staging import crc_of, crc_text
+from shardmill.storage import paths, storage_for
+from shardmill.storage.concurrent import map_ahead
+
+_READ_BYTES = 4 << 20
+
+
+class UnreadableTableError(DataError):
+    """One of a dataset's Parquet files is missing or damaged."""
+
+
+@dataclass(frozen=True)
+class Published:
+    folder: str
+    info: DatasetInfo
+
+    @classmethod
+    def at(cls, folder: paths.PathLike) -> "Published":
+        location = paths.absolute(folder)
+        return cls(location, read_info(location))
+
+    def path(self, file: str) -> str:
+        return paths.join(self.folder, file)
+
+    def records(
+        self, columns: Sequence[str] | None = None, splits: Sequence[str] | None = None
+    ) -> pa.Table:
+        """The records table, in the order of the splits, their shards and their records."""
+        chosen = self.info.splits if splits is None else splits
+        files = [shard.table for split in chosen for shard in self.info.splits[split].shards]
+        return pa.concat_tables(read_tables(self.folder, files, columns))
+
+    def rejects(self, columns: Sequence[str] | None = None) -> pa.Table | None:
+        file = self.info.side_file(names.REJECTS_TABLE)
+        return next(read_tables(self.folder, [file], columns)) if file else None
+
+    @contextlib.contextmanager
+    def unless_changed(self) -> Iterator[None]:
+        """Files that a commit has replaced beneath a reader must not be called damaged."""
+        try:
+            yield
+        except (DataError, OSError):
+            self.require_unchanged()
+            raise
+
+    def require_unchanged(self) -> None:
+        if find_info(self.folder) != self.info:
+            raise DataError(f"A build changed {self.folder} while it was being read. Run again.")
+
+
+def read_tables(
+    folder: str, files: Iterable[FileInfo], columns: Sequence[str] | None = None
+) -> Iterator[pa.Table]:
+    storage = storage_for(folder)
+
+    def read(file: FileInfo) -> pa.Table:
+        path, data = paths.join(folder, file.file), b""
+        with contextlib.suppress(FileNotFoundError):
+            data = storage.read(path)
+        if (len(data), crc_of(data)) != (file.bytes, file.crc32):
+            raise UnreadableTableError(
+                f"{path} is missing or damaged. Restore it, or build again with --overwrite."
+            )
+        source = pq.ParquetFile(pa.BufferReader(data))
+        return source.read(columns and list(columns), use_threads=False)
+
+    return map_ahead(read, files, storage.concurrency)
+
+
+def damaged_files(folder: str, files: Sequence[FileInfo], look_inside: bool) -> list[str]:
+    """Those that are missing or of the wrong size; with `look_inside`, of the wrong CRC too."""
+    storage = storage_for(folder)
+
+    def is_whole(file: FileInfo) -> bool:
+        path = paths.join(folder, file.file)
+        if not (found := storage.stat(path)) or found.size != file.bytes:
+            return False
+        with contextlib.suppress(FileNotFoundError):
+            return not look_inside or crc_text(size_and_crc(path)[1]) == file.crc32
+        return False
+
+    verdicts = map_ahead(is_whole, files, storage.concurrency)
+    return [file.file for file, whole in zip(files, verdicts, strict=True) if not whole]
+
+
+def size_and_crc(path: str) -> tuple[int, int]:
+    size = crc = 0
+    with storage_for(path).open(path) as file:
+        while data := file.read(_READ_BYTES):
+            size, crc = size + len(data), zlib_ng.crc32(data, crc)
+    return size, crc

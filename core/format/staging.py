@@ -1,0 +1,140 @@
+"""Files that are finished and on the disk, but that dataset.json does not name yet."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from zlib_ng import zlib_ng
+
+from shardmill import hashing
+from shardmill.format import names
+from shardmill.format.entries import REJECT_ONLY
+from shardmill.format.info import FileInfo, ShardInfo
+from shardmill.format.workspace import Workspace
+
+
+class StagedFile(NamedTuple):
+    """`info` gives the name that it will have; `staged` is where it lies, relative to OUT."""
+
+    info: FileInfo
+    staged: str
+
+
+@dataclass(frozen=True)
+class StagedShard:
+    """A shard and its part of the records table, with the sums that dataset.json needs.
+
+    Attributes:
+        staged: where each of the two files lies, by the name that it will have.
+        classes: records per class number.
+        source_sum: the sum of a hash per record, so that shards add up in any order.
+    """
+
+    split: str
+    info: ShardInfo
+    staged: Mapping[str, str]
+    classes: Mapping[int, int]
+    reencoded: int
+    source_sum: int
+
+
+def staged_place(name: str, data: bytes, workspace: Workspace) -> str:
+    return f"{workspace.staged}/{hashing.digest(name.encode(), data)}"
+
+
+def stage_file(name: str, data: bytes, workspace: Workspace) -> StagedFile:
+    staged = staged_place(name, data, workspace)
+    workspace.storage.write(workspace.path(staged), data)
+    return StagedFile(FileInfo(file=name, bytes=len(data), crc32=crc_of(data)), staged)
+
+
+def stage_shard(
+    name: ShardName, staged: str, size: int, crc: int, entries: pa.Table, workspace: Workspace
+) -> StagedShard:
+    """Writes the records table of a shard that lies at `staged`. `entries` are in its order."""
+    lengths = entries["length"].to_numpy()
+    records = entries.drop_columns(REJECT_ONLY).combine_chunks()
+    at = records.column_names.index("length")
+    records = records.add_column(at, "offset", pa.array(np.cumsum(lengths) - lengths))
+    records = records.add_column(at, "file", pa.repeat(name.file, len(records)))
+    table_name = f"{names.RECORDS}/{name.split}-{name.number:05d}.parquet"
+    table = stage_file(table_name, parquet_bytes(records), workspace)
+    info = ShardInfo(
+        file=name.file,
+        bytes=size,
+        crc32=crc_text(crc),
+        records=len(records),
+        index=name.number,
+        table=table.info,
+    )
+    hashes = hashing.hash_rows(records, ["source", "id", "row_digest", "digest", "mask_digest"])
+    return StagedShard(
+        name.split,
+        info,
+        staged={name.file: staged, table_name: table.staged},
+        classes=count_classes(records),
+        reencoded=pc.sum(records["reencoded"]).as_py(),
+        source_sum=int(hashes.sum()),
+    )
+
+
+def count_classes(rows: pa.Table) -> dict[int, int]:
+    """Counts rows by class number: a multi-label for each of its own, a vector for its largest."""
+    labels = rows["label"].filter(pc.is_valid(rows["label_name"]))
+    if pa.types.is_floating(labels.type) or not len(labels):
+        return {}
+    numbers = (
+        labels.to_numpy()
+        if pa.types.is_integer(labels.type)
+        else pc.list_flatten(labels).to_numpy()
+    )
+    if numbers.dtype.kind == "f":
+        numbers = numbers.reshape(len(labels), -1).argmax(axis=1)
+    values, counts = np.unique(numbers, return_counts=True)
+    return dict(zip(values.tolist(), counts.tolist(), strict=True))
+
+
+def parquet_bytes(entries: pa.Table) -> bytes:
+    """A Parquet file whose size and CRC-32 do not depend on its `stamp` column.
+
+    Stamps hold file times, and dataset.json, which gives that size and CRC, must not. So they are
+    stored at a fixed width, and four bytes before the footer, where no reader looks, cancel the
+    CRC so far and put that of the other columns in its place. Damage anywhere still shows.
+    """
+    others = entries.drop_columns("stamp")
+    # Parquet knows a list by the column of its items.
+    packed = [*others.column_names, "label.list.element"]
+    compression = dict.fromkeys(packed, "snappy")
+    data = _written(
+        entries, compression=compression, use_dictionary=packed, write_statistics=packed
+    )
+    footer_start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    body, footer = data[:footer_start], data[footer_start:]
+    balance = zlib_ng.crc32(body) ^ zlib_ng.crc32(_written(others, compression="none"))
+    return body + balance.to_bytes(4, "little") + footer
+
+
+def _written(table: pa.Table, **options: object) -> bytes:
+    buffer = pa.BufferOutputStream()
+    pq.write_table(table, buffer, **options)
+    return bytes(buffer.getvalue().to_pybytes())
+
+
+def crc_of(data: bytes) -> str:
+    return crc_text(zlib_ng.crc32(data))
+
+
+def crc_text(crc: int) -> str:
+    return f"{crc:08x}"
+
+
+class ShardName(NamedTuple):
+    split: str
+    number: int
+    file: str

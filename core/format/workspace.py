@@ -1,0 +1,142 @@
+"""Where a run keeps its unfinished work, inside the dataset's folder."""
+
+import contextlib
+import uuid
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pydantic
+
+from shardmill.format import names
+from shardmill.storage import Storage, paths, storage_for
+
+# A local job ends with its launcher, a cluster job may outlive it, and a detached job has none.
+RunKind = Literal["local", "cluster", "detached"]
+
+
+def new_run(kind: RunKind) -> str:
+    return f"{kind}-{uuid.uuid4().hex}"
+
+
+def run_of(place: str) -> str:
+    """The run in whose folder a file lies."""
+    return place.split("/")[1]
+
+
+class Bulletin(pydantic.BaseModel):
+    """`rows` are to be read. `reused`, `rejected` and `late_warnings` come once they have been.
+
+    Attributes:
+        resumed_runs: those that have finished some of the same work.
+        is_committing: the job has reached its commit, which may itself change the dataset.
+    """
+
+    rows: int = 0
+    reused: int = 0
+    rejected: int = 0
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    late_warnings: tuple[str, ...] = ()
+    resumed_runs: tuple[str, ...] = ()
+    is_committing: bool = False
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """One run's folder. A run reads what others have finished, but writes only in its own."""
+
+    out: str
+    run: str
+
+    @classmethod
+    def start(cls, out: paths.PathLike, kind: RunKind) -> "Workspace":
+        return cls(paths.absolute(out), new_run(kind))
+
+    @property
+    def storage(self) -> Storage:
+        return storage_for(self.out)
+
+    @property
+    def is_local(self) -> bool:
+        return self.run.startswith("local-")
+
+    @property
+    def has_launcher(self) -> bool:
+        return self.run.startswith(("local-", "cluster-"))
+
+    def path(self, relative: str) -> str:
+        """A path from one that is relative to the dataset's folder."""
+        return paths.join(self.out, relative)
+
+    # What all runs share.
+
+    @property
+    def root(self) -> str:
+        return self.path(names.WORK)
+
+    @property
+    def lock(self) -> str:
+        return f"{self.root}/lock"
+
+    @property
+    def journal(self) -> str:
+        return f"{self.root}/journal.json"
+
+    # Relative to the dataset's folder, so that work can be resumed after that has moved.
+
+    @property
+    def folder(self) -> str:
+        return f"{names.WORK}/{self.run}"
+
+    @property
+    def pieces(self) -> str:
+        return f"{self.folder}/pieces"
+
+    @property
+    def receipts(self) -> str:
+        return f"{self.folder}/receipts"
+
+    @property
+    def staged(self) -> str:
+        return f"{self.folder}/staged"
+
+    # Whole paths.
+
+    @property
+    def ticket(self) -> str:
+        """Beside the folder, since it has to be there first."""
+        return self.path(f"{self.folder}.ticket")
+
+    @property
+    def bulletin(self) -> str:
+        """What the job tells its launcher. If there is one, this outlasts the folder."""
+        return self.path(self.folder + (".bulletin" if self.has_launcher else "/bulletin"))
+
+    @property
+    def rejects(self) -> str:
+        return self.path(f"{self.folder}/rejects")
+
+    @property
+    def salvage(self) -> str:
+        return self.path(f"{self.folder}/salvage")
+
+    @property
+    def arrays(self) -> str:
+        return self.path(f"{self.folder}/arrays")
+
+    @property
+    def source(self) -> str:
+        """Where a source that was given in memory is saved."""
+        return self.path(f"{self.folder}/source")
+
+    def news(self) -> Bulletin | None:
+        try:
+            return Bulletin.model_validate_json(self.storage.read(self.bulletin))
+        except FileNotFoundError:
+            return None
+
+    def post(self, **news: Any) -> None:
+        data = (self.news() or Bulletin()).model_copy(update=news).model_dump_json().encode()
+        # A later launcher clears the draft away if this job's own is gone, and then nobody listens.
+        with contextlib.suppress(FileNotFoundError):
+            self.storage.write(self.bulletin, data, durable=False)

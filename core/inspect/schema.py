@@ -1,0 +1,83 @@
+"""Infers keys, types and lengths from records."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardmill.inspect.values import as_image, as_text
+from shardmill.tfrecord.messages import Message, Values, kind_of
+
+
+class Extent:
+    """The least and the greatest of some numbers; empty until there is one."""
+
+    def __init__(self) -> None:
+        self.bounds: list[int] = []
+
+    def add(self, number: int) -> None:
+        if not self.bounds:
+            self.bounds = [number, number]
+        elif number < self.bounds[0]:
+            self.bounds[0] = number
+        elif number > self.bounds[1]:
+            self.bounds[1] = number
+
+
+@dataclass
+class KeySummary:
+    """What one key held. `length` is of its lists of values, and `size` of each bytes value."""
+
+    records: int = 0
+    types: set[str] = field(default_factory=set)
+    contents: Counter[str] = field(default_factory=Counter)
+    extents: dict[str, Extent] = field(default_factory=lambda: defaultdict(Extent))
+
+    def add(self, values: Values) -> None:
+        self.extents["length"].add(len(values))
+        if not isinstance(values, list):
+            self.types.add(kind_of(values))
+            return
+        # An empty list of bytes says nothing: writers also leave a missing value without a type.
+        for value in values:
+            self.types.add("bytes")
+            self.extents["size"].add(len(value))
+            if image := as_image(value):
+                self.contents[image.format] += 1
+                self.extents["width"].add(image.width)
+                self.extents["height"].add(image.height)
+            else:
+                self.contents["binary" if as_text(value) is None else "text"] += 1
+
+    def to_json(self) -> dict[str, Any]:
+        summary = {"records": self.records, "types": sorted(self.types)}
+        contents = {"contents": dict(self.contents.most_common())} if self.contents else {}
+        return summary | {name: each.bounds for name, each in self.extents.items()} | contents
+
+
+class Schema:
+    def __init__(self) -> None:
+        self.kinds: Counter[str] = Counter()
+        self.features: dict[str, KeySummary] = defaultdict(KeySummary)
+        self.lists: dict[str, KeySummary] = defaultdict(KeySummary)
+
+    def add(self, message: Message | None) -> None:
+        if message is None:
+            self.kinds["other"] += 1
+            return
+        self.kinds["Example" if message.lists is None else "SequenceExample"] += 1
+        for key, values in message.features.items():
+            self.features[key].records += 1
+            self.features[key].add(values)
+        for key, steps in (message.lists or {}).items():
+            summary = self.lists[key]
+            summary.records += 1
+            summary.extents["steps"].add(len(steps))
+            for values in steps:
+                summary.add(values)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "kinds": dict(self.kinds),
+            "features": {key: self.features[key].to_json() for key in sorted(self.features)},
+            "feature_lists": {key: self.lists[key].to_json() for key in sorted(self.lists)},
+        }

@@ -1,6 +1,0 @@
-"""What keeps the columns of a manifest's rows apart from its own, and from each other."""
-
-# Before the name of a source's column.
-COLUMN = "column:"
-# Before the key of a feature, for the column that `Feature.prepare` leaves.
-PREPARED = "feature:"

@@ -1,0 +1,164 @@
+"""A dataset as a sequence of NumPy records, without TensorFlow."""
+
+import bisect
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, SupportsIndex
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from shardmill import hashing
+from shardmill.errors import UsageError, first_few
+from shardmill.features.layout import Layout
+from shardmill.format.published import Published
+from shardmill.read.pinned_shards import Identity, PinnedShards, identify
+from shardmill.read.selection import select_splits
+from shardmill.read.supervision import supervised_view
+from shardmill.storage import paths
+from shardmill.tfrecord.messages import parse_example
+
+_ID_HASH = np.dtype("S16")
+
+
+class _Shard(NamedTuple):
+    file: Identity
+    table: Identity
+    records: int
+
+
+def open(
+    dataset: paths.PathLike,
+    split: str = "train",
+    *,
+    fold: int | None = None,
+    supervised: bool = False,
+) -> "Records":
+    """Returns a split's records as a sequence of dicts of decoded NumPy values.
+
+    It can be pickled, and serves as a PyTorch map-style dataset or a Grain source.
+
+    Args:
+        fold: makes "val" that fold, and "train" the others.
+        supervised: give `(image, label)`, or for arrays `(inputs, targets)`, as `load` does.
+    """
+    published = Published.at(dataset)
+    info = published.info
+    splits = select_splits(info, split, fold)
+    shards = [
+        _Shard(identify(shard, info), identify(shard.table, info), shard.records)
+        for name in splits
+        for shard in info.splits[name].shards
+    ]
+    return Records(published.folder, splits, shards, info.layout, info.gzip, supervised)
+
+
+class Records(Sequence[Any]):
+    """The records that a split had when it was opened, in the order in which they were written.
+
+    Indexing keeps 8 bytes for each record of the shards that it has touched, and `by_id` 24 more.
+    """
+
+    def __init__(
+        self,
+        folder: str,
+        splits: list[str],
+        shards: list[_Shard],
+        layout: Layout,
+        gzip: bool,
+        supervised: bool,
+    ) -> None:
+        self._arguments = folder, splits, shards, layout, gzip, supervised
+        self._folder, self._splits, self._shards = folder, splits, shards
+        self._gzip, self._supervised = gzip, supervised
+        self._arrange: Callable[[dict[str, Any]], Any]
+        self._layout, self._arrange = supervised_view(layout) if supervised else (layout, dict)
+        self._starts = [0, *itertools.accumulate(shard.records for shard in shards)]
+        self._files = PinnedShards(folder)
+        self._offsets: dict[int, NDArray[np.int64]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Records, self._arguments
+
+    def __repr__(self) -> str:
+        # Grain checks this when it restores a checkpoint, so it tells the content, not the place.
+        content = hashing.fingerprint([shard.file for shard in self._shards])
+        return (
+            f"<shardmill records: {len(self)} of {'+'.join(self._splits)}, "
+            f"supervised={self._supervised}, content {content}>"
+        )
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __iter__(self) -> Iterator[Any]:
+        for shard in self._shards:
+            yield from map(self._decode, self._files.read_records(shard.file, self._gzip))
+
+    def __getitem__(self, position: SupportsIndex | slice) -> Any:
+        if isinstance(position, slice):
+            return [self[each] for each in range(len(self))[position]]
+        if isinstance(position, str):
+            raise TypeError(
+                f"Records are indexed by position. For an id, call by_id({position!r})."
+            )
+        self._require_seeking()
+        at = operator.index(position)
+        if not -len(self) <= at < len(self):
+            raise IndexError(f"There is no record {at:,} among {len(self):,}.")
+        at %= len(self)
+        number = bisect.bisect_right(self._starts, at) - 1
+        at -= self._starts[number]
+        start, end = self._offsets_in(number)[at : at + 2].tolist()
+        return self._decode(self._files.read_record(self._shards[number].file, start, end - start))
+
+    def by_id(self, id: str | int) -> Any:
+        """The record with this id in the records table. Raises KeyError if there is none."""
+        self._require_seeking()
+        hashes, positions = self._ids
+        wanted = np.array(_hash_id(str(id)), _ID_HASH)
+        found = positions[hashes.searchsorted(wanted) : hashes.searchsorted(wanted, "right")]
+        if not len(found):
+            raise KeyError(f"No record of {'+'.join(self._splits)} has the id {id!r}.")
+        if len(found) > 1:
+            raise UsageError(
+                f"The records {first_few(found.tolist())} all have the id {id!r}. "
+                "Take one by its position."
+            )
+        return self[found[0]]
+
+    def _decode(self, payload: bytes) -> Any:
+        record = parse_example(payload)
+        return self._arrange({f.key: f.feature.decode(f, record) for f in self._layout.fields})
+
+    def _require_seeking(self) -> None:
+        if self._gzip:
+            raise UsageError(
+                f"The shards in {self._folder} are GZIP files, which can only be read in order. "
+                "Iterate over the records, or build with --no-gzip."
+            )
+
+    def _offsets_in(self, number: int) -> NDArray[np.int64]:
+        """Where each of a shard's records starts, and then where the last one ends."""
+        if number not in self._offsets:
+            shard = self._shards[number]
+            offsets = self._files.read_table(shard.table, ["offset"])["offset"].to_numpy()
+            self._offsets[number] = np.append(offsets, shard.file.size)
+        return self._offsets[number]
+
+    @cached_property
+    def _ids(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The ids' hashes in sorted order, and the position that each belongs to."""
+        hashes = np.empty(len(self), _ID_HASH)
+        for shard, start in zip(self._shards, self._starts, strict=False):
+            ids = self._files.read_table(shard.table, ["id"])["id"].to_pylist()
+            hashes[start : start + shard.records] = list(map(_hash_id, ids))
+        positions = hashes.argsort(kind="stable")
+        return hashes[positions], positions
+
+
+def _hash_id(id: str) -> bytes:
+    return xxhash.xxh3_128_digest(id.encode(errors="surrogatepass"))

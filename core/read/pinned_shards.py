@@ -1,0 +1,143 @@
+"""Reads the shards that a dataset had at one moment, or says that they are gone.
+
+An overwrite puts other records under the same names, and they pass every checksum. But a file is
+replaced only after dataset.json has stopped naming it. So a file is the right one if dataset.json
+still lists it after its version was noted, and for as long as it keeps that version.
+"""
+
+import contextlib
+import io
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardmill.errors import DataError
+from shardmill.format import names
+from shardmill.format.info import DatasetInfo, FileInfo, read_info
+from shardmill.format.staging import crc_of
+from shardmill.storage import Stat, paths, storage_for
+from shardmill.tfrecord.framing import DamageError, read_frames, read_opened
+
+Result = TypeVar("Result")
+
+# A commit moves a file once, so a second attempt finds it.
+_ATTEMPTS = 3
+
+
+class Identity(NamedTuple):
+    """A file by its lasting name and its content."""
+
+    name: str
+    size: int
+    crc32: str
+
+
+def identify(file: FileInfo, info: DatasetInfo) -> Identity:
+    return Identity(info.final_name(file), file.bytes, file.crc32)
+
+
+class OverwrittenError(DataError):
+    """dataset.json no longer lists a file that the reader needs."""
+
+
+class _Pin(NamedTuple):
+    path: str
+    version: Stat
+
+    def holds(self) -> bool:
+        return _version_of(self.path) == self.version
+
+
+def _version_of(path: str) -> Stat | None:
+    """On disk, size and time are not enough: some file systems keep time only to the second."""
+    if paths.scheme(path):
+        return storage_for(path).stat(path)
+    try:
+        found = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return Stat(found.st_size, found.st_mtime_ns, str(found.st_ino))
+
+
+class PinnedShards:
+    """Keeps no file open between calls, so it is safe across a fork and among threads."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._listing: tuple[Stat | None, dict[Identity, str]] = None, {}
+        self._pins: dict[Identity, _Pin] = {}
+
+    def read_record(self, shard: Identity, offset: int, length: int) -> bytes:
+        frame, _ = self._use(shard, lambda path: storage_for(path).read(path, offset, length))
+        path = paths.join(self._folder, shard.name)
+        payloads = list(read_frames(io.BytesIO(frame), path, offset))
+        if len(payloads) != 1:
+            raise DamageError(path, offset, "the records table disagrees with it")
+        return payloads[0]
+
+    def read_records(self, shard: Identity, gzip: bool) -> Iterator[bytes]:
+        """If the file is moved meanwhile, goes on from the same record at its new place."""
+        done = 0
+        for _ in range(_ATTEMPTS):
+            with contextlib.ExitStack() as stack:
+                file, pin = self._use(shard, lambda p: stack.enter_context(storage_for(p).open(p)))
+                try:
+                    for payload in itertools.islice(read_opened(file, pin.path, gzip), done, None):
+                        done += 1
+                        yield payload
+                    return
+                except (OSError, DamageError):
+                    if pin.holds():
+                        raise
+        raise self._damaged(shard)
+
+    def read_table(self, table: Identity, columns: Sequence[str]) -> pa.Table:
+        data, _ = self._use(table, lambda path: storage_for(path).read(path))
+        if crc_of(data) != table.crc32:
+            raise self._damaged(table)
+        return pq.ParquetFile(pa.BufferReader(data)).read(list(columns), use_threads=False)
+
+    def _use(self, file: Identity, action: Callable[[str], Result]) -> tuple[Result, _Pin]:
+        for _ in range(_ATTEMPTS):
+            if pin := self._pins.get(file) or self._pin(file):
+                with contextlib.suppress(FileNotFoundError):
+                    result = action(pin.path)
+                    if pin.holds():
+                        return result, pin
+                self._pins.pop(file, None)
+        self._place(file)  # an overwrite is the likelier cause, and says so itself
+        raise self._damaged(file)
+
+    def _pin(self, file: Identity) -> _Pin | None:
+        path = self._place(file)
+        version = _version_of(path)
+        if self._place(file) != path or version is None or version.size != file.size:
+            return None
+        self._pins[file] = pin = _Pin(path, version)
+        return pin
+
+    def _place(self, file: Identity) -> str:
+        """Where the present dataset.json says that the file lies."""
+        version = _version_of(paths.join(self._folder, names.INFO))
+        known, places = self._listing
+        if version is None or version != known:
+            info = read_info(self._folder)
+            places = {identify(each, info): each.file for each in info.files}
+            self._listing = version, places
+        if file not in places:
+            raise OverwrittenError(
+                f"The dataset in {self._folder} was overwritten after it was opened, and "
+                f"{file.name} is not what it was. Call shardmill.open again."
+            )
+        return paths.join(self._folder, places[file])
+
+    def _damaged(self, file: Identity) -> DataError:
+        return DataError(
+            f"{paths.join(self._folder, file.name)} is missing or damaged. "
+            f"Run shardmill verify {self._folder}. Restore what it names, or delete that and "
+            "build again with --overwrite."
+        )

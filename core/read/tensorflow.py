@@ -1,0 +1,104 @@
+"""A dataset as a `tf.data.Dataset`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from shardmill.errors import DataError, UsageError
+from shardmill.features.base import Field
+from shardmill.features.layout import Layout
+from shardmill.format.published import Published
+from shardmill.read.loose_files import described_layout, find_files
+from shardmill.read.payloads import Order, dataset_payloads, loose_payloads
+from shardmill.read.selection import select_splits
+from shardmill.read.supervision import supervised_view
+from shardmill.storage import paths
+from shardmill.tfrecord.framing import is_gzip
+
+_SHUFFLE_RECORDS = 2048
+_KINDS = {"bytes": tf.string, "float": tf.float32, "int64": tf.int64}
+
+
+def load(
+    path: paths.PathLike | Sequence[paths.PathLike],
+    split: str = "train",
+    *,
+    fold: int | None = None,
+    supervised: bool = False,
+    shuffle: bool | int = False,
+    seed: int | None = None,
+    batch_size: int | None = None,
+    drop_remainder: bool = False,
+    shard: tuple[int, int] | None = None,
+    features: Mapping[str, Mapping[str, Any]] | None = None,
+) -> tf.data.Dataset:
+    """Returns a split's records as dicts of decoded tensors, with static shapes and a known length.
+
+    Args:
+        path: a dataset's folder. With `features`: a file, a glob or a list of them.
+        fold: makes "val" that fold, and "train" the others.
+        supervised: yield `(image, label)`, or for arrays `(inputs, targets)`, where the targets
+            are the arrays whose names start with "out_".
+        shuffle: read several files at once, in a new order each epoch, through a buffer. A number
+            sets the buffer's size in records. Without it, records come as they were written.
+        seed: makes the shuffle repeatable.
+        shard: `(index, count)`, for this training worker's even share of the records.
+        features: for array files without a dataset.json, `{name: {"dtype": ..., "shape": ...}}`.
+    """
+    buffer_size = _SHUFFLE_RECORDS if shuffle is True else int(shuffle)
+    order = Order(buffer_size > 0, seed)
+    if features is not None:
+        layout, files = described_layout(features), find_files(path)
+        records = loose_payloads(files, _common_compression(files), shard, order)
+    elif isinstance(path, Sequence) and not isinstance(path, str):
+        raise UsageError("A list of files has no dataset.json. Describe it with features=.")
+    else:
+        dataset = Published.at(path)
+        layout, splits = dataset.info.layout, select_splits(dataset.info, split, fold)
+        records = dataset_payloads(dataset, splits, shard, order)
+    if buffer_size:
+        records = records.shuffle(buffer_size, seed)
+    decoded = _decode(records, layout, supervised)
+    if batch_size:
+        _check_batchable(decoded)
+        decoded = decoded.batch(batch_size, drop_remainder)
+    options = tf.data.Options()
+    # An order that nobody can repeat need not wait for a slow record.
+    options.deterministic = not buffer_size or seed is not None
+    return decoded.prefetch(tf.data.AUTOTUNE).with_options(options)
+
+
+def _decode(records: tf.data.Dataset, layout: Layout, supervised: bool) -> tf.data.Dataset:
+    wanted, arrange = supervised_view(layout) if supervised else (layout, dict)
+    needed = {key for field in wanted.fields for key in field.feature.keys_read(field)}
+    parsers = {field.key: _parser(field) for field in layout.fields if field.key in needed}
+
+    def decode(serialized: tf.Tensor) -> Any:
+        record = tf.io.parse_single_example(serialized, parsers)
+        return arrange({f.key: f.feature.decode_tensor(f, record, tf) for f in wanted.fields})
+
+    # Nothing here branches on a tensor, and AutoGraph's rewriting is slow.
+    return records.map(tf.autograph.experimental.do_not_convert(decode), tf.data.AUTOTUNE)
+
+
+def _parser(field: Field) -> Any:
+    kind, length = field.feature.stored_as(field)
+    if length is None:
+        return tf.io.FixedLenSequenceFeature((), _KINDS[kind], allow_missing=True)
+    return tf.io.FixedLenFeature(() if length == 1 else (length,), _KINDS[kind])
+
+
+def _common_compression(files: Sequence[str]) -> bool:
+    kinds = {is_gzip(file): file for file in files}
+    if len(kinds) > 1:
+        raise DataError(f"{kinds[True]} is compressed and {kinds[False]} is not. Load them apart.")
+    return True in kinds
+
+
+def _check_batchable(decoded: tf.data.Dataset) -> None:
+    if not all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(decoded.element_spec)):
+        raise UsageError(
+            "These records may differ in shape, so they cannot be batched as they are. Build with "
+            "--resize, or leave out batch_size and resize with .map before .batch."
+        )

@@ -1,0 +1,112 @@
+"""Checks every byte of a dataset against its description."""
+
+import io
+import math
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+from zlib_ng import zlib_ng
+
+from shardmill.errors import DataError
+from shardmill.features import Array
+from shardmill.features.base import Field
+from shardmill.features.layout import Layout
+from shardmill.format.info import FileInfo, ShardInfo
+from shardmill.format.published import Published, read_tables
+from shardmill.format.staging import crc_text
+from shardmill.storage import storage_for
+from shardmill.storage.concurrent import map_ahead
+from shardmill.tfrecord.framing import FRAME_OVERHEAD, DamageError, read_opened
+from shardmill.tfrecord.messages import NotAnExampleError, Values, kind_of, parse_example
+
+_READ_BYTES = 1 << 20
+
+
+def verify_dataset(dataset: Published) -> Iterator[str]:
+    """Yields each problem found: in sizes, counts, checksums or the records' keys and types."""
+    yield from dataset.info.faults()
+    with dataset.unless_changed():
+        checked = map_ahead(lambda file: _check_file(file, dataset), dataset.info.files, 4)
+        problems = list(filter(None, checked))
+    if problems:
+        dataset.require_unchanged()
+    yield from problems
+
+
+class _Checksummed(io.RawIOBase):
+    """Keeps the CRC-32 of all that is read from a stream."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self.crc = stream, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read(len(buffer))
+        buffer[: len(data)] = data
+        self.crc = zlib_ng.crc32(data, self.crc)
+        return len(data)
+
+
+def _check_file(file: FileInfo, dataset: Published) -> str | None:
+    path = dataset.path(file.file)
+    storage = storage_for(path)
+    if (found := storage.stat(path)) is None:
+        return f"{path} is missing"
+    with storage.open(path) as stored:
+        checksummed = _Checksummed(stored)
+        stream = io.BufferedReader(checksummed, _READ_BYTES)
+        try:
+            if isinstance(file, ShardInfo):
+                _check_shard(file, stream, dataset)
+        except DataError as error:
+            return str(error)
+        while stream.read(_READ_BYTES):
+            pass
+    if found.size != file.bytes:
+        offset = min(found.size, file.bytes)
+        return str(DamageError(path, offset, f"it has {found.size:,} bytes, not {file.bytes:,}"))
+    if crc_text(checksummed.crc) != file.crc32:
+        return f"{path} has the checksum {crc_text(checksummed.crc)}, not {file.crc32}"
+    return None
+
+
+def _check_shard(shard: ShardInfo, stream: BinaryIO, dataset: Published) -> None:
+    path, offsets, offset = dataset.path(shard.file), [], 0
+    for payload in read_opened(stream, path, dataset.info.gzip):
+        if problem := _schema_problem(payload, dataset.info.layout):
+            raise DamageError(path, offset, problem)
+        offsets.append(offset)
+        offset += len(payload) + FRAME_OVERHEAD
+    if len(offsets) != shard.records:
+        raise DamageError(path, offset, f"it has {len(offsets):,} records, not {shard.records:,}")
+    # A damaged table is reported on its own account.
+    if _check_file(shard.table, dataset) is None:
+        table = next(read_tables(dataset.folder, [shard.table], ["offset"]))
+        pairs = zip(offsets, table["offset"].to_pylist(), strict=False)
+        if (wrong := next((at for at, listed in pairs if at != listed), None)) is not None:
+            raise DamageError(path, wrong, f"{shard.table.file} lists no record here")
+
+
+def _schema_problem(payload: bytes, layout: Layout) -> str | None:
+    try:
+        record = parse_example(payload)
+    except NotAnExampleError as error:
+        return str(error)
+    if strays := record.keys() ^ {field.key for field in layout.fields}:
+        return f"the record's keys differ from dataset.json's in {sorted(strays)}"
+    problems = (_field_problem(field, record[field.key]) for field in layout.fields)
+    return next(filter(None, problems), None)
+
+
+def _field_problem(field: Field, values: Values) -> str | None:
+    kind, length = field.feature.stored_as(field)
+    if kind_of(values) != kind or length not in (None, len(values)):
+        return f"{field.key!r} holds {len(values)} of {kind_of(values)}, not {length} of {kind}"
+    if isinstance(field.feature, Array):
+        size = math.prod(each or 0 for each in field.shape) * np.dtype(field.dtype).itemsize
+        if len(values[0]) != size:
+            return f"{field.key!r} has {len(values[0]):,} bytes, not {size:,}"
+    return None

@@ -1,1 +1,0 @@
-"""Makes one record from one row: its layout, its input and its bytes."""

@@ -1,0 +1,136 @@
+"""Settles the files, once every record's size and every reject is known."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shardmill import hashing
+from shardmill.errors import first_few
+from shardmill.format import runs
+from shardmill.format.staging import ShardName
+from shardmill.format.workspace import Workspace, run_of
+from shardmill.spec import file_names
+from shardmill.tfrecord.segments import Segment
+from shardmill.write.counts import DEFAULT_FILE_BYTES
+from shardmill.write.plan import Plan
+from shardmill.write.receipts import Receipt
+
+
+class Cut(NamedTuple):
+    """A segment, where it lies in its receipt's piece, and how many records come before it."""
+
+    receipt: Receipt
+    segment: Segment
+    offset: int
+    skipped: int
+
+
+@dataclass(frozen=True)
+class PackedShard:
+    """A file to be joined.
+
+    Attributes:
+        staged: where it waits for the commit; named after its content.
+        spent: the pieces that no other file needs, and no other run.
+    """
+
+    name: ShardName
+    staged: str
+    cuts: tuple[Cut, ...]
+    spent: frozenset[str]
+
+
+def pack_shards(
+    plan: Plan, unit_receipts: Iterable[Receipt], workspace: Workspace
+) -> list[PackedShard]:
+    """Takes one whole receipt for each unit. No file is empty, and numbers have no gaps."""
+    ordered = sorted(unit_receipts, key=lambda receipt: receipt.unit.index)
+    cuts = (cut for receipt in ordered for cut in _cuts(receipt))
+    files = {
+        split: _cut_into_files(list(split_cuts), plan, split)
+        for split, split_cuts in itertools.groupby(cuts, lambda cut: cut.receipt.unit.split)
+    }
+    counts = {
+        s: [sum(c.segment.records for c in file) for file in each] for s, each in files.items()
+    }
+    contents = [tuple(file) for each in files.values() for file in each]
+    staged = [f"{workspace.staged}/{_fingerprint(content)}" for content in contents]
+    pieces = [{cut.receipt.piece for cut in content} for content in contents]
+    users = Counter(itertools.chain(staged, *pieces))
+    done_with = {workspace.run, *(each.run for each in runs.disposable_runs(workspace))}
+    spare = {piece for piece, count in users.items() if count == 1 and run_of(piece) in done_with}
+    return [
+        PackedShard(name, path, content, frozenset(used & spare))
+        for name, path, content, used in zip(
+            name_shards(plan, counts), staged, contents, pieces, strict=True
+        )
+    ]
+
+
+def name_shards(plan: Plan, counts: dict[str, list[int]]) -> list[ShardName]:
+    """Names each split's files from their true record counts."""
+    names = []
+    for split, records in counts.items():
+        template, first = plan.splits[split].template, plan.splits[split].first_index
+        for index, count in enumerate(records, start=first):
+            file = file_names.file_name(template, split, index, count, len(records))
+            names.append(ShardName(split, index, file))
+    published = plan.published.shards if plan.published else []
+    file_names.check_distinct([each.file for each in published] + [each.file for each in names])
+    return names
+
+
+def _cuts(receipt: Receipt) -> Iterator[Cut]:
+    offset, skipped = receipt.offset, 0
+    for segment in receipt.segments:
+        yield Cut(receipt, segment, offset, skipped)
+        offset, skipped = offset + segment.size, skipped + segment.records
+
+
+def _cut_into_files(cuts: list[Cut], plan: Plan, split: str) -> list[list[Cut]]:
+    if plan.splits[split].is_fixed:
+        return [
+            list(file) for _, file in itertools.groupby(cuts, lambda cut: cut.receipt.unit.file)
+        ]
+    if cap := plan.spec.max_shard_size:
+        return _fill(cuts, cap - plan.compression.overhead, plan.spec.shard_records or math.inf)
+    return _even_out(cuts)
+
+
+def _fill(cuts: Sequence[Cut], max_bytes: int, max_records: float) -> list[list[Cut]]:
+    files: list[list[Cut]] = []
+    size = records = 0
+    for cut in cuts:
+        size, records = size + cut.segment.size, records + cut.segment.records
+        if not files or size > max_bytes or records > max_records:
+            files.append([])
+            size, records = cut.segment.size, cut.segment.records
+        files[-1].append(cut)
+    return files
+
+
+def _even_out(cuts: Sequence[Cut]) -> list[list[Cut]]:
+    total = sum(cut.segment.size for cut in cuts)
+    count = math.ceil(total / DEFAULT_FILE_BYTES)
+    files: dict[int, list[Cut]] = {}
+    start = 0
+    for cut in cuts:
+        files.setdefault((start + cut.segment.size // 2) * count // total, []).append(cut)
+        start += cut.segment.size
+    return list(files.values())
+
+
+def _fingerprint(cuts: Sequence[Cut]) -> str:
+    return hashing.fingerprint([(cut.receipt.unit.key, cut.skipped, cut.segment) for cut in cuts])
+
+
+def packing_warnings(plan: Plan, shards: Sequence[PackedShard]) -> Iterator[str]:
+    cap = plan.spec.max_shard_size or math.inf
+    sizes = {s.name.file: sum(cut.segment.size for cut in s.cuts) for s in shards}
+    if over := [file for file, size in sizes.items() if size + plan.compression.overhead > cap]:
+        yield f"A record over --max-shard-size gets a file of its own: {first_few(over)}."
+    if lost := plan.splits.keys() - {shard.name.split for shard in shards}:
+        yield f"Every new row of {first_few(sorted(lost))} was rejected, so it gets no file."

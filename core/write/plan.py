@@ -1,0 +1,218 @@
+"""Orders the rows and cuts them into files and units."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardmill import hashing
+from shardmill.errors import UsageError, suggest
+from shardmill.features.layout import Layout
+from shardmill.format.entries import entries_of_rows
+from shardmill.format.info import DatasetInfo
+from shardmill.images.versions import codec_versions
+from shardmill.model.columns import LabelType
+from shardmill.model.rows import Manifest
+from shardmill.model.units import Unit, UnitHead
+from shardmill.spec import Spec, file_names
+from shardmill.spec.model import record_settings
+from shardmill.splits.coverage import dealt_splits
+from shardmill.splits.links import sorted_codes
+from shardmill.tfrecord.segments import DEFAULT_GZIP_LEVEL, Compression, segment_bytes_for
+from shardmill.write.counts import count_files, even_parts
+
+# Enough units to keep many workers even, and few enough that each one's files cost little.
+_UNITS_WANTED = 128
+_MIN_UNIT_ROWS, _MAX_UNIT_ROWS = 8, 512
+_ARRAY_UNIT_BYTES, _MAX_ARRAY_UNIT_ROWS = 8 << 20, 4096
+
+
+@dataclass(frozen=True)
+class SplitPlan:
+    """A split's new files.
+
+    Attributes:
+        parts: rows per file, or all rows as one part. No unit straddles two.
+        is_fixed: whether each part is one file; if not, files are cut by size.
+    """
+
+    parts: tuple[int, ...]
+    is_fixed: bool
+    template: str
+    first_index: int
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What a run will write, without the rows themselves.
+
+    Attributes:
+        rejects: the entries of rows that were rejected before anything was read.
+        published: the dataset that is appended to.
+        unit_keys: filled in once the units have been cut.
+    """
+
+    spec: Spec
+    layout: Layout
+    label_type: LabelType
+    classes: Mapping[str, int]
+    splits: Mapping[str, SplitPlan]
+    rejects: pa.Table
+    published: DatasetInfo | None
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    unit_keys: frozenset[str] = frozenset()
+
+    @property
+    def rows(self) -> int:
+        """How many rows are to be read."""
+        return sum(sum(split.parts) for split in self.splits.values())
+
+    @property
+    def dataset_rows(self) -> int:
+        """How many records and rejects the dataset will have, with those that an append keeps."""
+        return self.rows + len(self.rejects) + (self.published.records if self.published else 0)
+
+    @property
+    def compression(self) -> Compression:
+        if not self.spec.gzip:
+            return Compression()
+        if self.spec.gzip_level is not None:
+            return Compression(self.spec.gzip_level)
+        return Compression(DEFAULT_GZIP_LEVEL, probe=self.layout.has_encoded_images)
+
+
+def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
+    """Plans the files of a manifest whose splits are assigned."""
+    assert manifest.layout is not None
+    rejected = pc.is_valid(manifest.rows["reason"])
+    splits = manifest.rows["split"].filter(pc.invert(rejected))
+    if splits.null_count:
+        raise UsageError("These rows have no split yet. Put AssignSplits before PlanShards.")
+    found = {each["values"]: each["counts"] for each in pc.value_counts(splits).to_pylist()}
+    sizes = {split: found[split] for split in sorted(found, key=split_order)}
+    published = manifest.published.info if manifest.published else None
+    old = published.splits if published else {}
+    every_split = list(dict.fromkeys([*old, *sizes]))
+    _check_split_names(spec, [*every_split, *dealt_splits(spec)])
+
+    largest = {name: max(shard.records for shard in each.shards) for name, each in old.items()}
+    files, warnings = count_files(sizes, spec, largest)
+    plans = {}
+    for split, parts in files.items():
+        after = [shard.index + 1 for shard in old[split].shards] if split in old else []
+        plans[split] = SplitPlan(
+            parts=tuple(parts or [sizes[split]]),
+            is_fixed=parts is not None and not spec.max_shard_size,
+            template=file_names.template_for(split, every_split, spec.file_name, spec.gzip),
+            first_index=max([spec.first_index, *after]),
+        )
+    if published:
+        _refuse_totals(spec, published)
+    _check_names(plans, published)
+    return Plan(
+        spec=spec,
+        layout=manifest.layout,
+        label_type=manifest.label_type,
+        classes=manifest.classes,
+        splits=plans,
+        rejects=entries_of_rows(manifest.rows.filter(rejected), manifest.label_type),
+        published=published,
+        notes=manifest.notes,
+        warnings=(*manifest.warnings, *warnings),
+    )
+
+
+def cut_units(manifest: Manifest, plan: Plan) -> Iterator[Unit]:
+    """Yields the plan's units in order. Nothing about them depends on how the job is run."""
+    rows = manifest.rows.combine_chunks()
+    order = _writing_order(rows, plan)
+    unit_rows = _unit_rows(manifest, plan)
+    segment_bytes = segment_bytes_for(plan.spec.max_shard_size)
+    settings = hashing.fingerprint(
+        {
+            "record": [record_settings(plan.spec), plan.layout.describe(), codec_versions()],
+            "labels": [plan.label_type, plan.classes],
+            "storage": [plan.compression, segment_bytes],
+        }
+    )
+    hashes = hashing.hash_rows(rows, ["row", "source", "id", "row_digest", "stratum", "fold"])
+    start = index = 0
+    for name, split in plan.splits.items():
+        for part in split.parts:
+            file = index if split.is_fixed else None
+            for size in even_parts(part, math.ceil(part / unit_rows)):
+                chosen = order[start : start + size]
+                key = hashing.digest(f"{settings}{name}".encode(), hashes[chosen].tobytes())
+                head = UnitHead(
+                    key, index, size, name, file,
+                    plan.layout, plan.label_type, plan.compression, segment_bytes,
+                )  # fmt: skip
+                yield Unit(head, rows.take(chosen), range(size), manifest.arrays)
+                start, index = start + size, index + 1
+
+
+def split_order(name: str) -> tuple[int, list[Any]]:
+    """Sorts train, the folds by number, val, test, and then any others."""
+    rank = 1 if re.fullmatch(r"fold\d+", name) else {"train": 0, "val": 2, "test": 3}.get(name, 4)
+    return rank, [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def _writing_order(rows: pa.Table, plan: Plan) -> NDArray[Any]:
+    codes, names = sorted_codes(rows["split"])
+    usable = np.flatnonzero(pc.is_null(rows["reason"]).to_numpy())
+    planned = list(plan.splits)
+    ranks = np.array([planned.index(name) if name in planned else -1 for name in names], np.int32)
+    keys: list[NDArray[Any]] = [ranks[codes[usable]]]
+    if plan.spec.shuffle:
+        luck = hashing.draw(hashing.hash_rows(rows, ["source", "id"]), plan.spec.seed, "shuffle")
+        keys = [rows["row_digest"].to_numpy()[usable], luck[usable], *keys]
+    return usable[np.lexsort(keys)]
+
+
+def _unit_rows(manifest: Manifest, plan: Plan) -> int:
+    wanted = max(_MIN_UNIT_ROWS, math.ceil(plan.rows / _UNITS_WANTED))
+    if manifest.kind == "images":
+        return min(wanted, _MAX_UNIT_ROWS)
+    row_bytes = sum(file.row_bytes for file in manifest.arrays[""].values())
+    return min(max(1, _ARRAY_UNIT_BYTES // max(row_bytes, 1)), _MAX_ARRAY_UNIT_ROWS)
+
+
+def _check_split_names(spec: Spec, splits: list[str]) -> None:
+    usual = {"train", "val", "test", file_names.OTHER_SPLITS, file_names.ONLY_SPLIT}
+    named = {
+        "--shards": set(spec.shards) if isinstance(spec.shards, dict) else set(),
+        "--file-name": set(spec.file_name) - usual,
+    }
+    for flag, names in named.items():
+        if splits and (unknown := sorted(names - set(splits))):
+            raise UsageError(
+                f"{flag} names the split {unknown[0]!r}, which has no rows. "
+                + suggest(unknown[0], dict.fromkeys(splits))
+            )
+
+
+def _refuse_totals(spec: Spec, published: DatasetInfo) -> None:
+    old = published.spec["file_name"]
+    for template in (*spec.file_name.values(), *(old.values() if isinstance(old, dict) else ())):
+        if "total" in file_names.placeholders(template):
+            raise UsageError(
+                f"--file-name {template} has {{total}} in it, so an append would make the "
+                "published names wrong. Build the dataset anew without it."
+            )
+
+
+def _check_names(plans: Mapping[str, SplitPlan], published: DatasetInfo | None) -> None:
+    """Tries out every name that the run could need. Counts cannot tell files apart."""
+    names = [shard.file for shard in published.shards] if published else []
+    for name, split in plans.items():
+        total = len(split.parts) if split.is_fixed else min(sum(split.parts), 1000)
+        indexes = range(split.first_index, split.first_index + total)
+        names += [file_names.file_name(split.template, name, index, 1, total) for index in indexes]
+    file_names.check_distinct(names)

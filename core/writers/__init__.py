@@ -1,1 +1,0 @@
-"""Writers for a plain Python loop. They make files, not datasets."""
