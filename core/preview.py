@@ -12,10 +12,9 @@ from shardmill.commit.compare import skip_known_rows
 from shardmill.errors import BadRowError
 from shardmill.format.published import Published
 from shardmill.format.staging import count_classes
-from shardmill.model.blobs import load_rows
-from shardmill.model.rows import Manifest
-from shardmill.sources.arrays.unpacking import unpack_arrays
+from shardmill.model.fetch import load_rows, unpack
 from shardmill.sources.loading import load_source
+from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits.assign import assign_splits
 from shardmill.splits.duplicates import digest_rows, handle_duplicates
@@ -55,7 +54,7 @@ def preview(
         manifest = skip_known_rows(manifest, published)
     if spec.duplicates != "report":
         with tempfile.TemporaryDirectory() as folder:
-            origins = digest_rows(manifest.rows, unpack_arrays(manifest.arrays, folder))
+            origins = digest_rows(manifest.rows, unpack(manifest, folder).blobs)
         manifest = handle_duplicates(manifest, origins, spec.duplicates)
     manifest = assign_splits(manifest, spec)
     plan = plan_shards(manifest, spec)
@@ -85,9 +84,9 @@ def _record_bytes(manifest: Manifest, plan: Plan) -> float:
     usable = np.flatnonzero(pc.is_null(manifest.rows["reason"]).to_numpy())
     chosen = usable[:: math.ceil(len(usable) / _SAMPLED_ROWS) or 1]
     rows = [manifest.rows.slice(index, 1).to_pylist()[0] for index in chosen]
-    options = plan.spec.model_copy(update={"export_images": None})
+    options = plan.spec.image_settings._replace(export_images=None)
     sizes = []
-    for sample in load_rows(rows, {}):
+    for sample in load_rows(rows, manifest.blobs):
         sample = resize_sample(decode_sample(sample, options, keep_pixels=True), options)
         # Rejects take no room, and a build lists them.
         with contextlib.suppress(BadRowError):

@@ -21,7 +21,7 @@ from shardmill.pipelines.job import Job
 from shardmill.pipelines.progress import watching
 from shardmill.pipelines.results import BuildResult, Progress, Status
 from shardmill.pipelines.runners import Runner
-from shardmill.sources.arrays.files import holds_arrays
+from shardmill.sources.array_files import holds_arrays
 from shardmill.sources.in_memory import save_source
 from shardmill.sources.loading import check_source, spec_for
 from shardmill.spec import Spec

@@ -1,8 +1,8 @@
 """One PTransform for each stage. All of them work in a pipeline of your own."""
 
-from shardmill.model.rows import Manifest
 from shardmill.model.samples import Record, Sample
 from shardmill.model.units import Unit
+from shardmill.sources.manifest import Manifest
 from shardmill.transforms.commit import CommitDataset
 from shardmill.transforms.duplicates import FindDuplicates
 from shardmill.transforms.manifests import AssignSplits, ReadManifest, UnpackArrays

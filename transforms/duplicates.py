@@ -7,8 +7,8 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-from shardmill.model.blobs import columns_to_load
-from shardmill.model.rows import Manifest
+from shardmill.model.fetch import columns_to_load
+from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits.duplicates import digest_rows, handle_duplicates
 from shardmill.transforms.stores import using_stores
@@ -43,11 +43,11 @@ class FindDuplicates(beam.PTransform):
 
 
 def _batches(manifest: Manifest) -> Iterator[tuple[int, Any]]:
-    rows = columns_to_load(manifest.rows).combine_chunks()
+    rows = columns_to_load(manifest.rows, manifest.blobs).combine_chunks()
     # At least one batch. A slice would be pickled with all of the table that it views.
     for start in range(0, max(len(rows), 1), _BATCH_ROWS):
         positions = np.arange(start, min(start + _BATCH_ROWS, len(rows)))
-        yield start, (rows.take(positions), manifest.arrays)
+        yield start, (rows.take(positions), manifest.blobs)
 
 
 def _digest(group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, Any]]:

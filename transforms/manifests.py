@@ -1,15 +1,13 @@
 """The stages that work on a whole manifest. It is one element, and they fuse."""
 
-import dataclasses
-
 import apache_beam as beam
 
 from shardmill.commit.compare import skip_known_rows
 from shardmill.format.published import Published
 from shardmill.format.workspace import Workspace
-from shardmill.model.rows import Manifest
-from shardmill.sources.arrays.unpacking import unpack_arrays
+from shardmill.model.fetch import unpack
 from shardmill.sources.loading import load_source
+from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits.assign import assign_splits
 from shardmill.storage import paths
@@ -82,4 +80,4 @@ def _read(_: bytes, source: str, spec: Spec, out: list[str], append: bool) -> Ma
 
 
 def _unpack(manifest: Manifest, workspace: Workspace) -> Manifest:
-    return dataclasses.replace(manifest, arrays=unpack_arrays(manifest.arrays, workspace.arrays))
+    return unpack(manifest, workspace.arrays)

@@ -7,8 +7,8 @@ from typing import Any
 import apache_beam as beam
 
 from shardmill.format.workspace import Workspace
-from shardmill.model.rows import Manifest
 from shardmill.model.units import Unit
+from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.storage import paths
 from shardmill.transforms.plumbing import Pair, Spread, workspace_for

@@ -10,9 +10,9 @@ import apache_beam as beam
 from shardmill.format.info import DatasetInfo
 from shardmill.format.staging import StagedShard
 from shardmill.format.workspace import Workspace, new_run
-from shardmill.model.rows import Manifest
 from shardmill.model.samples import Record, Sample
 from shardmill.model.units import Unit
+from shardmill.sources.manifest import Manifest
 from shardmill.storage import paths
 from shardmill.write.pack import PackedShard
 from shardmill.write.plan import Plan

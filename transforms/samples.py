@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import apache_beam as beam
 
-from shardmill.model.blobs import load_rows
+from shardmill.model.fetch import load_rows
 from shardmill.model.samples import Record, Sample
 from shardmill.model.units import Unit
 from shardmill.spec import Spec
@@ -41,7 +41,7 @@ class DecodeImages(beam.PTransform):
 
     def __init__(self, spec: Spec | None = None, *, keep_pixels: bool = True) -> None:
         super().__init__()
-        self._spec, self._keep_pixels = spec or Spec(), keep_pixels
+        self._spec, self._keep_pixels = (spec or Spec()).image_settings, keep_pixels
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
         return samples | beam.Map(decode_sample, self._spec, self._keep_pixels)
@@ -54,7 +54,7 @@ class ResizeImages(beam.PTransform):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self._spec = spec
+        self._spec = spec.image_settings
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
         return samples | beam.Map(resize_sample, self._spec)
@@ -67,11 +67,11 @@ class SerializeExamples(beam.PTransform):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self._spec = spec
+        self._spec = spec.image_settings
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
         return samples | beam.Map(serialize_sample, self._spec)
 
 
 def _load(unit: Unit) -> Iterator[Sample]:
-    yield from load_rows(unit.rows.to_pylist(), unit.arrays, unit.slots())
+    yield from load_rows(unit.rows.to_pylist(), unit.blobs, unit.slots())

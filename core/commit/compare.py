@@ -16,10 +16,9 @@ from shardmill.format.entries import origins_of
 from shardmill.format.info import DatasetInfo
 from shardmill.format.published import Published
 from shardmill.format.workspace import Workspace
-from shardmill.model.blobs import columns_to_load, contents_differ, stamps_differ
-from shardmill.model.rows import Manifest
+from shardmill.model.fetch import columns_to_load, contents_differ, stamps_differ, unpack
 from shardmill.model.samples import Origin
-from shardmill.sources.arrays.unpacking import unpack_arrays
+from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.spec.model import stored_form
 
@@ -159,11 +158,11 @@ def _differ(ours: pa.Table, theirs: pa.Table, column: str) -> NDArray[Any]:
 def _changed_files(
     ours: pa.Table, theirs: pa.Table, manifest: Manifest, workspace: Workspace
 ) -> Iterator[int]:
-    arrays, unpacked = manifest.arrays, False
+    blobs, unpacked = manifest.blobs, False
     for start in range(0, len(ours), _BATCH_ROWS):
-        rows = columns_to_load(ours.slice(start, _BATCH_ROWS)).to_pylist()
+        rows = columns_to_load(ours.slice(start, _BATCH_ROWS), blobs).to_pylist()
         origins = origins_of(theirs.slice(start, _BATCH_ROWS))
-        if suspects := stamps_differ(rows, origins, arrays):
+        if suspects := stamps_differ(rows, origins, blobs):
             if not unpacked:
-                arrays, unpacked = unpack_arrays(arrays, workspace.arrays), True
-            yield from (start + index for index in contents_differ(rows, origins, arrays, suspects))
+                blobs, unpacked = unpack(manifest, workspace.arrays).blobs, True
+            yield from (start + index for index in contents_differ(rows, origins, blobs, suspects))

@@ -13,9 +13,11 @@ from shardmill.model.settings import Settings
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from shardmill.images.annotations import Annotation
+    from shardmill.images.geometry import Geometry
     from shardmill.images.picture import Picture
-    from shardmill.model.rows import Manifest
-    from shardmill.spec.options import ImageOptions
+    from shardmill.images.settings import ImageSettings
+    from shardmill.model.rows import Listing
     from shardmill.tfrecord.encoding import Value
     from shardmill.tfrecord.messages import Kind, Values
 
@@ -49,8 +51,8 @@ class Field:
 class Context:
     """What a feature may consult to lay itself out."""
 
-    manifest: Manifest
-    images: ImageOptions
+    manifest: Listing
+    images: ImageSettings
     features: Mapping[str, Feature]
 
     @property
@@ -88,7 +90,7 @@ class Ingredients:
     """What one record is made from. Features leave their results here for those that follow."""
 
     row: Mapping[str, Any]
-    images: ImageOptions
+    images: ImageSettings
     loaded_picture: Picture | None = None
     arrays: Mapping[str, bytes] = field(default_factory=dict)
     levels: dict[str, NDArray[Any]] = field(default_factory=dict)
@@ -134,6 +136,14 @@ class Feature(Settings):
     def prepare(self, field: Field, rows: Any) -> Any:
         """Does to the table of rows whatever is quicker for a whole column than row by row."""
         return rows
+
+    def annotation(self, field: Field, row: Mapping[str, Any], turn: Geometry) -> Annotation | None:
+        """What the row draws on its upright picture. `encode` finds it, warped, under its key.
+
+        Args:
+            turn: for what was drawn on the file as it is stored.
+        """
+        return None
 
     def stored_as(self, field: Field) -> StoredAs:
         return StoredAs("bytes")

@@ -11,7 +11,7 @@ from shardmill import images
 from shardmill.errors import UsageError, suggest
 from shardmill.features.base import Context, Feature, Field, Ingredients, Shape, Tensor
 from shardmill.images.settings import Filter
-from shardmill.model.settings import Format, ImageSize
+from shardmill.model.settings import ImageFormat, ImageSize
 
 if TYPE_CHECKING:
     from shardmill.tfrecord.messages import Values
@@ -36,7 +36,7 @@ class Image(EncodedFeature):
     """
 
     type: Literal["image"] = "image"
-    format: Format | None = None
+    format: ImageFormat | None = None
     quality: int | None = pydantic.Field(None, ge=1, le=100)
     size: ImageSize | None = None
     filter: Filter | None = None
@@ -58,7 +58,7 @@ class Image(EncodedFeature):
         }
         shape: Shape = context.image_shape
         if self.size:
-            sized = options.model_copy(update={"resize": self.size})
+            sized = options._replace(resize=self.size)
             shape = Context(context.manifest, sized, context.features).image_shape
         return [Field(key, self.model_copy(update=settled), "uint8", shape)]
 

@@ -1,21 +1,30 @@
 """The keys of a dataset's records."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pydantic
 
 from shardmill import features
 from shardmill.errors import DataError
-from shardmill.features.base import Feature, Field
+from shardmill.features.base import Feature, Field, Ingredients
 from shardmill.features.image import EncodedFeature
+from shardmill.images.settings import ImageSettings
+from shardmill.model.blobs import Row
 from shardmill.model.columns import COLUMN
-from shardmill.model.rows import Manifest
+from shardmill.model.rows import Listing
 from shardmill.sources.names import folded
 from shardmill.spec import Spec
+from shardmill.tfrecord.encoding import Value
+
+if TYPE_CHECKING:
+    from shardmill.images.annotations import Annotation
+    from shardmill.images.picture import Picture
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,23 @@ class Layout:
     def first(self, *types: type[Feature]) -> Field | None:
         return next((field for field in self.fields if isinstance(field.feature, types)), None)
 
+    def annotations(self, row: Row, picture: Picture) -> dict[str, Annotation]:
+        drawn = (
+            (field.key, field.feature.annotation(field, row, picture.turn))
+            for field in self._annotated
+        )
+        return {key: annotation for key, annotation in drawn if annotation is not None}
+
+    @cached_property
+    def _annotated(self) -> list[Field]:
+        return [f for f in self.fields if type(f.feature).annotation is not Feature.annotation]
+
+    def encode(
+        self, row: Row, images: ImageSettings, picture: Picture | None, arrays: Mapping[str, bytes]
+    ) -> dict[str, Value]:
+        ingredients = Ingredients(row, images, picture, arrays)
+        return {field.key: field.feature.encode(field, ingredients) for field in self.fields}
+
     def describe(self) -> dict[str, dict[str, Any]]:
         """The `features` of dataset.json."""
         return {
@@ -44,7 +70,7 @@ class Layout:
         }
 
     @classmethod
-    def from_description(cls, description: Mapping[str, Mapping[str, Any]]) -> "Layout":
+    def from_description(cls, description: Mapping[str, Mapping[str, Any]]) -> Layout:
         """The inverse of `describe`. Keys that it does not know are ignored."""
         fields = []
         for key, entry in description.items():
@@ -60,7 +86,7 @@ class Layout:
         return cls(tuple(fields))
 
 
-def listed_features(manifest: Manifest, spec: Spec) -> dict[str, Feature]:
+def listed_features(manifest: Listing, spec: Spec) -> dict[str, Feature]:
     """The spec's features or the default ones, and those that its other keys add."""
     listed: dict[str, Feature] = dict(spec.features or _default_features(manifest))
     if spec.mask_column and not any(isinstance(each, features.Mask) for each in listed.values()):
@@ -87,7 +113,7 @@ def _store_exactly(listed: dict[str, Feature], column: str) -> None:
         _add(listed, column, exact)
 
 
-def _default_features(manifest: Manifest) -> dict[str, Feature]:
+def _default_features(manifest: Listing) -> dict[str, Feature]:
     if manifest.kind == "arrays":
         return {name: features.Array() for name in manifest.arrays[""]}
     listed: dict[str, Feature] = {

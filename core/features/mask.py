@@ -22,6 +22,6 @@ class Mask(EncodedFeature):
         return [Field(key, self, "uint8", (*context.image_shape[:2], 1))]
 
     def encode(self, field: Field, ingredients: Ingredients) -> bytes:
-        if (mask := ingredients.picture.mask) is None:
+        if (mask := ingredients.picture.mask_values()) is None:
             raise BadRowError("bad_mask", "the row names no mask")
         return images.encode.encode_mask(mask)

@@ -7,12 +7,12 @@ import pydantic
 from shardmill.features.base import Context, Feature, Field
 from shardmill.features.image import Image
 from shardmill.images.settings import Filter
-from shardmill.model.settings import Format, ImageSize, Settings
+from shardmill.model.settings import ImageFormat, ImageSize, Settings
 
 
 class Level(Settings):
     size: ImageSize
-    format: Format | None = None
+    format: ImageFormat | None = None
     quality: int | None = pydantic.Field(None, ge=1, le=100)
 
 

@@ -6,13 +6,11 @@ import cv2
 import numpy as np
 
 from shardmill.images.arrays import Pixels, Samples, with_channel_axis
-from shardmill.images.exif import UPRIGHT, swaps_sides
+from shardmill.images.exif import UPRIGHT
+from shardmill.images.geometry import turn_upright
 from shardmill.images.header import Header, read_header
 from shardmill.images.jpeg import decode_jpeg
 from shardmill.images.png import decode_png
-
-# By EXIF orientation, after any transposition. OpenCV's 0 flips rows, 1 columns and -1 both.
-_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 
 
 class Decoded(NamedTuple):
@@ -38,21 +36,13 @@ def decode(data: bytes, header: Header, channels: int, scale: int = 1) -> Decode
 
         samples, regular = decode_samples(data, header.format), False
     pixels, opaque = _on_white(_to_8_bits(samples))
-    pixels = turn_upright(_to_channels(pixels, channels), pending_orientation(header))
+    pixels = turn_upright(to_channels(pixels, channels), pending_orientation(header))
     return Decoded(pixels, regular and opaque)
 
 
 def pending_orientation(header: Header) -> int:
     """The turn that a decoder's output still needs. Pillow has already turned a TIFF."""
     return UPRIGHT if header.format == "tiff" else header.orientation
-
-
-def turn_upright(pixels: Pixels, orientation: int) -> Pixels:
-    if swaps_sides(orientation):
-        pixels = with_channel_axis(cv2.transpose(pixels))
-    if orientation in _FLIPS:
-        pixels = with_channel_axis(cv2.flip(pixels, _FLIPS[orientation]))
-    return pixels
 
 
 def _to_8_bits(samples: Samples) -> Pixels:
@@ -76,7 +66,7 @@ def _on_white(pixels: Pixels) -> tuple[Pixels, bool]:
     return ~ink.astype(np.uint8), False
 
 
-def _to_channels(pixels: Pixels, channels: int) -> Pixels:
+def to_channels(pixels: Pixels, channels: int) -> Pixels:
     if pixels.shape[2] == channels:
         return pixels
     conversion = cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY

@@ -5,7 +5,7 @@ import cv2
 from shardmill.errors import BadRowError
 from shardmill.images.arrays import Pixels
 from shardmill.images.header import MAX_SIDES
-from shardmill.model.settings import Format
+from shardmill.images.settings import Format
 
 # TensorFlow refuses a JPEG that decodes to this many values. PNGs are held to the same limit.
 _TENSORFLOW_VALUES = 2**29

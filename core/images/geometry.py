@@ -1,4 +1,4 @@
-"""Crops, resizes and pads pixels to a size."""
+"""Turns, crops, resizes and pads pixels."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from shardmill.errors import BadRowError
 from shardmill.images.arrays import Pixels, with_channel_axis
+from shardmill.images.exif import UPRIGHT, swaps_sides
 from shardmill.images.settings import Filter, Fit, Size
 from shardmill.limits import MAX_PIXELS
 
@@ -18,51 +19,68 @@ _INTERPOLATIONS = {
     "area": cv2.INTER_AREA,
     "lanczos": cv2.INTER_LANCZOS4,
 }
+# By EXIF orientation, after any transposition. OpenCV's 0 flips rows, 1 columns and -1 both.
+_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 
 
-class Placement(NamedTuple):
-    """The part of an image that is kept, the size it is given, and the canvas it is centred on."""
+class Geometry(NamedTuple):
+    """What is done to a picture, in order, and so to all that is drawn on it.
 
+    Attributes:
+        orientation: the EXIF turn that makes it `upright`.
+        left, top, kept: the part of that which is kept.
+        resized: the size that this part is given.
+        canvas: what it is then centred on.
+    """
+
+    orientation: int
+    upright: Size
     left: int
     top: int
     kept: Size
     resized: Size
     canvas: Size
 
+    @classmethod
+    def turn(cls, orientation: int, upright: Size) -> "Geometry":
+        return cls(orientation, upright, 0, 0, upright, upright, upright)
+
+    def warp(self, pixels: Pixels, filter: Filter) -> Pixels:
+        """The result may be a view of the pixels."""
+        pixels = turn_upright(pixels, self.orientation)
+        if self.kept != self.upright:
+            width, height = self.kept
+            pixels = pixels[self.top : self.top + height, self.left : self.left + width]
+        return pad(_resize(pixels, self.resized, filter), self.canvas)
+
+
+def size_of(pixels: Pixels) -> Size:
+    return Size(pixels.shape[1], pixels.shape[0])
+
 
 def fit_pixels(pixels: Pixels, size: Size, fit: Fit, filter: Filter) -> Pixels:
-    """Brings pixels to a size. The result may be a view of them."""
-    height, width, _ = pixels.shape
-    left, top, kept, resized, canvas = place(Size(width, height), size, fit)
-    if kept != (width, height):
-        pixels = pixels[top : top + kept.height, left : left + kept.width]
-    pixels = _resize(pixels, resized, filter)
-    return pad(pixels, canvas) if fit == "pad" else pixels
+    return place(size_of(pixels), size, fit).warp(pixels, filter)
 
 
 @lru_cache(maxsize=256)
-def place(source: Size, size: Size, fit: Fit) -> Placement:
+def place(source: Size, size: Size, fit: Fit) -> Geometry:
     """Works out a fit, in whole pixels."""
-    match fit:
-        case "crop":
-            kept = _largest_inside(source, shape=size)
-            left, top = (source.width - kept.width) // 2, (source.height - kept.height) // 2
-            placement = Placement(left, top, kept, size, size)
-        case "pad":
-            placement = Placement(0, 0, source, _largest_inside(size, shape=source), size)
-        case "stretch":
-            placement = Placement(0, 0, source, size, size)
-        case "shorter" | "longer":
-            side = min(source) if fit == "shorter" else max(source)
-            resized = _scaled(source, size.width, side)
-            placement = Placement(0, 0, source, resized, resized)
-    if placement.canvas.width * placement.canvas.height > MAX_PIXELS:
+    kept, resized, canvas = source, size, size
+    if fit == "crop":
+        kept = _largest_inside(source, shape=size)
+    elif fit == "pad":
+        resized = _largest_inside(size, shape=source)
+    elif fit in ("shorter", "longer"):
+        side = min(source) if fit == "shorter" else max(source)
+        resized = canvas = _scaled(source, size.width, side)
+    if canvas.width * canvas.height > MAX_PIXELS:
         raise BadRowError(
             "too_large",
-            f"{source} would become {placement.canvas}, more than {MAX_PIXELS:,} pixels; "
+            f"{source} would become {canvas}, more than {MAX_PIXELS:,} pixels; "
             "use a smaller --resize or another --fit",
         )
-    return placement
+    left, top = (source.width - kept.width) // 2, (source.height - kept.height) // 2
+    return Geometry(UPRIGHT, source, left, top, kept, resized, canvas)
 
 
 def pad(pixels: Pixels, canvas: Size) -> Pixels:
@@ -108,3 +126,11 @@ def _resize(pixels: Pixels, size: Size, filter: Filter) -> Pixels:
 def _nearest(source: int, target: int) -> NDArray[np.intp]:
     """Indexes the source pixel under each centre. OpenCV's INTER_NEAREST is half a pixel off."""
     return np.arange(1, 2 * target, 2, dtype=np.intp) * source // (2 * target)
+
+
+def turn_upright(pixels: Pixels, orientation: int) -> Pixels:
+    if swaps_sides(orientation):
+        pixels = with_channel_axis(cv2.transpose(pixels))
+    if orientation in _FLIPS:
+        pixels = with_channel_axis(cv2.flip(pixels, _FLIPS[orientation]))
+    return pixels

@@ -1,23 +1,25 @@
 """An image on its way from a source file to a record, decoded no more than it must be."""
 
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import InitVar, dataclass, field
 
+from shardmill.images.annotations import Annotation, ClassMask, open_mask
 from shardmill.images.arrays import Pixels
 from shardmill.images.decode import decode, decode_pixels
 from shardmill.images.encode import encode_pixels, require_storable
 from shardmill.images.exif import UPRIGHT
-from shardmill.images.geometry import Placement, fit_pixels, place
+from shardmill.images.geometry import Geometry, place, size_of
 from shardmill.images.header import Header, read_header
 from shardmill.images.jpeg import check_jpeg
-from shardmill.images.masks import open_mask
 from shardmill.images.png import check_png
 from shardmill.images.scaled import choose_scale, fit_scaled
-from shardmill.images.settings import Size
-from shardmill.model.settings import Format
-from shardmill.spec.options import ImageOptions
+from shardmill.images.settings import Format, ImageSettings, Size
+
+_MASK = "(mask)"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Picture:
     """A checked, upright image. It has `pixels`, `original` or both."""
 
@@ -28,7 +30,8 @@ class Picture:
     original: bytes | None
     # The source's format.
     format: str
-    mask: Pixels | None = None
+    # The values of the annotation that came from the row's mask file.
+    mask: InitVar[Pixels | None] = None
     channels: int = 3
     # Whether the pixels are still those of a lossless source.
     lossless: bool = False
@@ -36,32 +39,61 @@ class Picture:
     scale: int = 1
     # The source's EXIF orientation, which has been applied.
     orientation: int = UPRIGHT
+    annotations: Mapping[str, Annotation] = field(default_factory=dict)
+    is_resized: bool = False
+
+    def __post_init__(self, mask: Pixels | None) -> None:
+        if mask is not None:
+            object.__setattr__(self, "annotations", {**self.annotations, _MASK: ClassMask(mask)})
+
+    @property
+    def size(self) -> Size:
+        return Size(self.width, self.height)
+
+    @property
+    def turn(self) -> Geometry:
+        """Brings what was drawn on the file as it is stored onto this picture, before a resize."""
+        return Geometry.turn(self.orientation, self.size)
+
+    def with_pixels(self, pixels: Pixels) -> "Picture":
+        width, height = size_of(pixels)
+        return dataclasses.replace(
+            self, width=width, height=height, pixels=pixels, original=None, scale=1
+        )
+
+    def mask_values(self) -> Pixels | None:
+        mask = self.annotations.get(_MASK)
+        return mask.values if isinstance(mask, ClassMask) else None
+
+
+# Users' steps read `picture.mask`, and set it with `dataclasses.replace`, as if it were a field.
+Picture.mask = property(Picture.mask_values)  # type: ignore[attr-defined]
 
 
 def open_picture(
-    data: bytes, options: ImageOptions, *, keep_pixels: bool, mask: bytes | None = None
+    data: bytes, options: ImageSettings, *, keep_pixels: bool, mask: bytes | None = None
 ) -> Picture:
     """Checks an image and its mask. Decodes it if asked to, or if it cannot stay as it is."""
     header = read_header(data)
-    placement = _placement(Size(header.width, header.height), options)
-    mask_values = None if mask is None else open_mask(mask, header)
-    storable = placement is None and _is_storable_kind(header, options.channels)
+    size = Size(header.width, header.height)
+    geometry = _geometry(size, options)
+    values = None if mask is None else open_mask(mask, Geometry.turn(header.orientation, size))[0]
+    storable = geometry is None and _is_storable_kind(header, options.channels)
     needs_pixels = keep_pixels or header.transparent or options.format not in (None, header.format)
     if storable and not needs_pixels:
         storable = _check(data, header, headers_only=options.check == "header")
     pixels, scale = None, 1
     if needs_pixels or not storable:
-        if placement and mask is None and _may_decode_scaled(header, options):
-            scale = choose_scale(placement)
+        if geometry and mask is None and _may_decode_scaled(header, options):
+            scale = choose_scale(geometry)
         pixels, still_storable = decode(data, header, options.channels, scale)
         storable &= still_storable
     return Picture(
-        header.width,
-        header.height,
+        *size,
         pixels,
         data if storable else None,
         header.format,
-        mask_values,
+        values,
         options.channels,
         header.lossless,
         scale,
@@ -69,20 +101,23 @@ def open_picture(
     )
 
 
-def resize_picture(picture: Picture, options: ImageOptions) -> Picture:
-    """Brings a picture and its mask to `options.resize`, unless they have that size."""
-    source = Size(picture.width, picture.height)
-    placement = _placement(source, options)
-    if options.resize is None or placement is None:
-        return picture
-    pixels, mask = pixels_of(picture), picture.mask
+def resize_picture(picture: Picture, options: ImageSettings) -> Picture:
+    """Brings a picture and its annotations to `options.resize`, unless they have that size."""
+    if (geometry := _geometry(picture.size, options)) is None:
+        return dataclasses.replace(picture, is_resized=True)
     if picture.scale > 1:
-        pixels = fit_scaled(pixels, picture.scale, source, picture.orientation, placement)
+        pixels = fit_scaled(pixels_of(picture), picture.scale, picture.orientation, geometry)
     else:
-        pixels = fit_pixels(pixels, options.resize, options.fit, options.filter)
-    if mask is not None:
-        mask = fit_pixels(mask, options.resize, options.fit, "nearest")
-    return Picture(*placement.canvas, pixels, None, picture.format, mask, picture.channels)
+        pixels = geometry.warp(pixels_of(picture), options.filter)
+    return Picture(
+        *geometry.canvas,
+        pixels,
+        None,
+        picture.format,
+        channels=picture.channels,
+        annotations={key: each.warped(geometry) for key, each in picture.annotations.items()},
+        is_resized=True,
+    )
 
 
 def encode_picture(picture: Picture, format: Format | None, quality: int) -> bytes:
@@ -102,12 +137,12 @@ def pixels_of(picture: Picture) -> Pixels:
     return decode_pixels(picture.original, picture.channels)
 
 
-def _placement(source: Size, options: ImageOptions) -> Placement | None:
+def _geometry(source: Size, options: ImageSettings) -> Geometry | None:
     """None if the image keeps its size."""
     if options.resize is None:
         return None
-    placement = place(source, options.resize, options.fit)
-    return None if placement.canvas == source else placement
+    geometry = place(source, options.resize, options.fit)
+    return None if geometry.canvas == source else geometry
 
 
 def _check(data: bytes, header: Header, *, headers_only: bool) -> bool:
@@ -120,7 +155,7 @@ def _is_storable_kind(header: Header, channels: int) -> bool:
     return header.native and header.orientation == UPRIGHT and (channels == 3 or header.grey)
 
 
-def _may_decode_scaled(header: Header, options: ImageOptions) -> bool:
+def _may_decode_scaled(header: Header, options: ImageSettings) -> bool:
     # A scaled decode averages, so it can stand in only for a filter that averages too.
     averages = options.filter in ("auto", "area")
     return header.format == "jpeg" and options.decode == "scaled" and averages

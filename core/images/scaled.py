@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.images.arrays import Pixels, with_channel_axis
-from shardmill.images.geometry import Placement, pad
-from shardmill.images.settings import Size
+from shardmill.images.geometry import Geometry, pad
 
 # Decoded pixels to each output pixel, along a side. At 2, one photo in ten is below 40 dB PSNR
 # from the full decode.
@@ -19,22 +18,20 @@ _PARTIAL_LEFT = (2, 3, 6, 7)
 _PARTIAL_TOP = (3, 4, 7, 8)
 
 
-def choose_scale(placement: Placement) -> int:
+def choose_scale(geometry: Geometry) -> int:
     """Returns the largest of JPEG's divisors that leaves enough pixels for the size asked for."""
-    kept, resized = placement.kept, placement.resized
+    kept, resized = geometry.kept, geometry.resized
     room = min(kept.width / resized.width, kept.height / resized.height)
     return next((scale for scale in (8, 4, 2) if room >= _MARGIN * scale), 1)
 
 
-def fit_scaled(
-    pixels: Pixels, scale: int, source: Size, orientation: int, placement: Placement
-) -> Pixels:
+def fit_scaled(pixels: Pixels, scale: int, orientation: int, geometry: Geometry) -> Pixels:
     """Averages, for each output pixel, the area that it covers in the image at its true size.
 
     That area starts and ends between scaled pixels. Rounding it to whole ones, as a plain resize
     would, shifts the picture enough to cost more than the scaled decode itself does.
     """
-    left, top, kept, resized, canvas = placement
+    _, source, left, top, kept, resized, canvas = geometry
     left += -source.width % scale if orientation in _PARTIAL_LEFT else 0
     top += -source.height % scale if orientation in _PARTIAL_TOP else 0
     across, down = kept.width / resized.width / scale, kept.height / resized.height / scale

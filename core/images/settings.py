@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 Fit = Literal["crop", "pad", "stretch", "shorter", "longer"]
 Filter = Literal["auto", "nearest", "linear", "cubic", "area", "lanczos"]
+Format = Literal["jpeg", "png"]
 
 
 class Size(NamedTuple):
@@ -12,3 +13,17 @@ class Size(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.width}x{self.height}"
+
+
+class ImageSettings(NamedTuple):
+    """The spec's keys of the same names."""
+
+    resize: Size | None
+    fit: Fit
+    filter: Filter
+    format: Format | None
+    quality: int
+    channels: int
+    decode: str
+    check: str
+    export_images: str | None

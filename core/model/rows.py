@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.errors import Reason
+from shardmill import hashing
+from shardmill.errors import DataError, Reason
+from shardmill.model.blobs import ArrayLocators, Blobs, Locators
 from shardmill.model.columns import COLUMN, LabelType
-from shardmill.sources.arrays.files import ArrayFile
+from shardmill.storage import paths, storage_for
 
 if TYPE_CHECKING:
-    from shardmill.features.layout import Layout
-    from shardmill.format.published import Published
+    pass
 
 # Parts the values of several group columns within `group`.
 GROUP_SEPARATOR = "\x1f"
@@ -59,7 +61,7 @@ LABEL_TYPES: dict[LabelType, pa.DataType] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Manifest:
+class Listing:
     """Every row of a source, rejects included, in the source's order.
 
     Attributes:
@@ -67,13 +69,10 @@ class Manifest:
             int64, float64 (an empty cell is NaN) or string (an empty cell is "").
         classes: each class's number by its name, in rising order. For a vector label, each
             column's position.
+        spare_columns: the main table's columns that have no role; never joined ones.
+        images, arrays: the two parts of `blobs`.
         label_losses: what float32 does to a label's columns, where it matters. The name is "" if
             one column holds whole vectors.
-        spare_columns: the main table's columns that have no role; never joined ones.
-        arrays: where an array source's data lies, by `source` and then by name.
-        layout: the record's keys, once the spec's features are laid out.
-        published: the dataset that the rows are appended to.
-        notes: what was chosen unaided.
     """
 
     rows: pa.Table
@@ -81,17 +80,72 @@ class Manifest:
     label_type: LabelType = "none"
     classes: dict[str, int] = field(default_factory=dict)
     spare_columns: tuple[str, ...] = ()
-    arrays: dict[str, dict[str, ArrayFile]] = field(default_factory=dict)
-    layout: Layout | None = None
-    published: Published | None = None
-    notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    arrays: ArrayLocators = field(default_factory=dict)
+    _: KW_ONLY
+    images: Locators = field(default_factory=dict)
     label_losses: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def blobs(self) -> Blobs:
+        return Blobs(self.images, self.arrays)
 
     @property
     def stored_columns(self) -> list[str]:
         names = self.rows.column_names
         return [name.removeprefix(COLUMN) for name in names if name.startswith(COLUMN)]
+
+
+class StoredRows(NamedTuple):
+    """A table as a range of a file, in Arrow's stream format; or the chosen rows of one."""
+
+    path: str
+    offset: int
+    size: int
+    chosen: Sequence[int] | None = None
+
+    def take(self, chosen: Sequence[int]) -> StoredRows:
+        return self._replace(chosen=chosen)
+
+
+Rows: TypeAlias = pa.Table | StoredRows
+
+
+def store_rows(tables: Iterable[pa.Table], folder: str | None) -> list[Rows]:
+    """Writes the tables to one new file. With no folder to write in, they stay as they are."""
+    if folder is None:
+        return list(tables)
+    path, offset = paths.join(folder, uuid.uuid4().hex), 0
+    stored: list[Rows] = []
+    with storage_for(path).create(path) as file:
+        for table in tables:
+            file.write(data := seal_table(table))
+            stored.append(StoredRows(path, offset, len(data)))
+            offset += len(data)
+    return stored
+
+
+def fetch_rows(rows: Rows) -> pa.Table:
+    if not isinstance(rows, StoredRows):
+        return rows
+    table = unseal_table(storage_for(rows.path).read(rows.path, rows.offset, rows.size), rows.path)
+    return table if rows.chosen is None else table.take(rows.chosen)
+
+
+class DamagedWorkError(DataError):
+    """A file of a run's is not as it was written."""
+
+
+def seal_table(table: pa.Table) -> bytes:
+    buffer = pa.BufferOutputStream()
+    with pa.ipc.new_stream(buffer, table.schema) as writer:
+        writer.write_table(table)
+    return hashing.seal(buffer.getvalue().to_pybytes())
+
+
+def unseal_table(sealed: bytes, path: str) -> pa.Table:
+    if (data := hashing.unseal(sealed)) is None:
+        raise DamagedWorkError(f"{path} was damaged during the run. Run the command again.")
+    return pa.ipc.open_stream(data).read_all()
 
 
 def with_column(rows: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:

@@ -30,6 +30,7 @@ class Sample:
         data: the image file's bytes, until it is decoded into `picture`.
         row: the row's cells, by the names of `Manifest.rows`.
         slot: its place in the plan, if it came from one.
+        arrays: the bytes of its blobs other than the image and the mask, by name.
         reject: why it cannot become a record. Later stages pass such a sample on untouched.
     """
 
@@ -41,6 +42,7 @@ class Sample:
     picture: Picture | None = None
     arrays: Mapping[str, bytes] = field(default_factory=dict)
     reject: BadRowError | None = None
+    has_image: bool = True
 
     def rejected(self, error: BadRowError) -> Sample:
         # A fresh error, since the traceback of a caught one holds on to the pixels.

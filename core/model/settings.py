@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import (
     BaseModel,
@@ -12,7 +12,7 @@ from pydantic import (
     PlainSerializer,
 )
 
-from shardmill.images.settings import Size
+from shardmill.images.settings import Format, Size
 from shardmill.storage import paths
 
 _BYTE_UNITS = {"": 1, "b": 1} | {
@@ -91,4 +91,4 @@ def _parse_format(value: Any) -> Any:
     return value.lower().replace("jpg", "jpeg") if isinstance(value, str) else value
 
 
-Format = Annotated[Literal["jpeg", "png"], BeforeValidator(_parse_format)]
+ImageFormat = Annotated[Format, BeforeValidator(_parse_format)]

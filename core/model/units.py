@@ -1,18 +1,38 @@
 """Units: the small, even lots of rows in which work is dealt, written and resumed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import pyarrow as pa
+
+from shardmill.images.settings import ImageSettings
+from shardmill.model.blobs import ArrayLocators, Blobs, Locators, Row
+from shardmill.model.columns import LabelType
+from shardmill.model.rows import Rows, fetch_rows
+from shardmill.tfrecord.encoding import Value
+from shardmill.tfrecord.segments import Compression
 
 if TYPE_CHECKING:
-    import pyarrow as pa
+    from shardmill.images.annotations import Annotation
+    from shardmill.images.picture import Picture
 
-    from shardmill.features.layout import Layout
-    from shardmill.model.columns import LabelType
-    from shardmill.sources.arrays.files import ArrayFile
-    from shardmill.tfrecord.segments import Compression
+
+class RecordLayout(Protocol):
+    """What making a record takes of `features.layout.Layout`."""
+
+    @property
+    def image_key(self) -> str | None: ...
+
+    def annotations(self, row: Row, picture: "Picture") -> dict[str, "Annotation"]: ...
+
+    def encode(
+        self,
+        row: Row,
+        images: ImageSettings,
+        picture: "Picture | None",
+        arrays: Mapping[str, bytes],
+    ) -> dict[str, Value]: ...
 
 
 @dataclass(frozen=True)
@@ -24,6 +44,7 @@ class UnitHead:
         index: its place among all of the plan's units.
         file: the index of the first unit of its file, if the plan fixes that file's rows.
         segment_bytes: how finely its records can be cut apart later.
+        has_own_steps: whether its samples pass through steps of the user's own.
     """
 
     key: str
@@ -31,10 +52,11 @@ class UnitHead:
     size: int
     split: str
     file: int | None
-    layout: Layout
+    layout: RecordLayout
     label_type: LabelType
     compression: Compression
     segment_bytes: int
+    has_own_steps: bool = False
 
 
 class Slot(NamedTuple):
@@ -42,14 +64,43 @@ class Slot(NamedTuple):
     position: int
 
 
+class _ByReference:
+    """A field that is given `Rows`, is pickled as it was given, and reads as a table."""
+
+    def __set__(self, unit: "Unit", rows: Rows) -> None:
+        vars(unit)["given_rows"] = rows
+
+    def __get__(self, unit: "Unit | None", _: type) -> pa.Table:
+        if unit is None:
+            raise AttributeError  # which tells dataclasses that there is no default
+        return fetch_rows(unit.given_rows)
+
+
 @dataclass(frozen=True, eq=False)
 class Unit:
-    """Rows to be read, and their positions in the unit: all, unless some are already written."""
+    """Rows to be read, and their positions in the unit: all, unless some are already written.
+
+    The rows stay in a file of the run's until `rows` is read, so the engine never holds them.
+    """
 
     head: UnitHead
-    rows: pa.Table
-    positions: Sequence[int]
-    arrays: Mapping[str, Mapping[str, ArrayFile]]
+    rows: pa.Table = _ByReference()
+    positions: Sequence[int]  # type: ignore[misc]
+    arrays: ArrayLocators  # type: ignore[misc]
+    _: KW_ONLY
+    images: Locators = field(default_factory=dict)
+
+    if TYPE_CHECKING:
+        given_rows: Rows = field(init=False)
+
+    @property
+    def blobs(self) -> Blobs:
+        return Blobs(self.images, self.arrays)
 
     def slots(self) -> Iterator[Slot]:
         return (Slot(self.head, position) for position in self.positions)
+
+    def only(self, positions: Sequence[int]) -> "Unit":
+        """Takes a whole unit."""
+        rows = self.given_rows.take(positions)
+        return Unit(self.head, rows, positions, self.arrays, images=self.images)

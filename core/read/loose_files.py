@@ -11,7 +11,7 @@ from shardmill import features
 from shardmill.errors import UsageError
 from shardmill.features.base import Field
 from shardmill.features.layout import Layout
-from shardmill.sources.arrays.rules import is_storable
+from shardmill.model.arrays import is_storable
 from shardmill.storage import paths, storage_for
 
 

@@ -6,7 +6,7 @@ import os
 import pyarrow.compute as pc
 
 from shardmill.errors import UsageError
-from shardmill.model.rows import Manifest
+from shardmill.sources.manifest import Manifest
 from shardmill.storage import paths
 
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from numpy.lib import format as npy
 
 from shardmill.errors import DataError, UsageError
-from shardmill.sources.arrays.rules import check_in_memory
+from shardmill.model.arrays import check_in_memory
 from shardmill.sources.capacity import check_rows
 from shardmill.spec import Spec
 from shardmill.storage import paths, storage_for

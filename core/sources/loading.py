@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from shardmill.errors import UsageError
 from shardmill.format.published import Published
-from shardmill.model.rows import Manifest
-from shardmill.sources.arrays.files import holds_arrays
-from shardmill.sources.arrays.manifest import check_array_sources, read_array_manifest
+from shardmill.sources.array_files import holds_arrays
+from shardmill.sources.arrays import check_array_sources, read_array_manifest
 from shardmill.sources.export_guard import guard_export_folder
-from shardmill.sources.manifest import lay_out
+from shardmill.sources.manifest import Manifest, lay_out
 from shardmill.sources.read import read_manifest
 from shardmill.spec import Spec
 from shardmill.spec.model import with_array_defaults

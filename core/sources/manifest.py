@@ -1,6 +1,7 @@
 """A source's rows with their record laid out."""
 
 import dataclasses
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -11,8 +12,9 @@ from shardmill.features.layout import (
     Layout,
     listed_features,
 )
+from shardmill.format.published import Published
 from shardmill.model.columns import COLUMN, PREPARED
-from shardmill.model.rows import Manifest, with_column
+from shardmill.model.rows import Listing, with_column
 from shardmill.spec import Spec
 
 # With what the features prepare, these are all that a row says. The stratum is left out, because
@@ -20,10 +22,26 @@ from shardmill.spec import Spec
 _TELLING_COLUMNS = ["label_name", "group", "split", "fold", "train_only"]
 
 
+@dataclass(frozen=True, eq=False)
+class Manifest(Listing):
+    """A source's rows, with all that planning needs to know about them.
+
+    Attributes:
+        layout: the record's keys, once the spec's features are laid out.
+        published: the dataset that the rows are appended to.
+        notes: what was chosen unaided.
+    """
+
+    layout: Layout | None = None
+    published: Published | None = None
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
 def lay_out(manifest: Manifest, spec: Spec) -> Manifest:
     """Settles the record's keys, and trades the source's columns for what the features need."""
     listed = listed_features(manifest, spec)
-    context = Context(manifest, spec, listed)
+    context = Context(manifest, spec.image_settings, listed)
     fields = [field for key, each in listed.items() for field in each.lay_out(key, context)]
     keys = [field.key for field in fields]
     if repeated := [key for key in keys if keys.count(key) > 1]:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from shardmill.errors import UsageError
 from shardmill.model.columns import COLUMN
-from shardmill.model.rows import ROW_SCHEMA, Manifest
+from shardmill.model.rows import ROW_SCHEMA
 from shardmill.sources import cells, splitting
 from shardmill.sources.capacity import check_rows
 from shardmill.sources.cells import Cells, Mask
@@ -23,6 +23,7 @@ from shardmill.sources.folders import check_not_empty
 from shardmill.sources.headers import Request
 from shardmill.sources.labels import LabelReader, Labels
 from shardmill.sources.locate import NoImagesError
+from shardmill.sources.manifest import Manifest
 from shardmill.sources.parquet import declared_rows
 from shardmill.sources.source import Source, open_source
 from shardmill.sources.stored import float64_column, stored_column

@@ -6,6 +6,7 @@ import pydantic
 
 from shardmill.errors import UsageError
 from shardmill.features import AnyFeature, Attributes, Text
+from shardmill.images.settings import ImageSettings
 from shardmill.spec import documents
 from shardmill.spec.mistakes import explain
 from shardmill.spec.options import FileOptions, ImageOptions, SourceOptions, SplitOptions
@@ -51,6 +52,10 @@ class Spec(FileOptions, SplitOptions, ImageOptions, SourceOptions):
                 for key, feature in self.features.items()
             }
         return documents.dump(keys)
+
+    @property
+    def image_settings(self) -> ImageSettings:
+        return ImageSettings(*(getattr(self, key) for key in ImageSettings._fields))
 
     @property
     def feature_columns(self) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from shardmill.images.settings import Filter, Fit
 from shardmill.model.columns import LabelType
 from shardmill.model.settings import (
     ByteSize,
-    Format,
+    ImageFormat,
     ImageSize,
     Location,
     Locations,
@@ -83,7 +83,7 @@ class ImageOptions(Settings):
     resize: ImageSize | None = option(None, "a square's side, or WIDTHxHEIGHT", "SIZE")
     fit: Fit = option("crop", "how to reach that size; shorter and longer keep the shape")
     filter: Filter = option("auto", "the resampling filter; auto is area when shrinking")
-    format: Format | None = option(
+    format: ImageFormat | None = option(
         None, "store every image in this format (default: as it is, or JPEG if resized)"
     )
     quality: int = option(95, "JPEG quality of re-encoded images", "Q", ge=1, le=100)

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from shardmill import hashing
 from shardmill.errors import DataError, UsageError, first_few
-from shardmill.model.rows import Manifest, with_column
+from shardmill.model.rows import with_column
+from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits import links
 from shardmill.splits.coverage import coverage_warnings

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.errors import first_few
-from shardmill.model.rows import Manifest
+from shardmill.sources.manifest import Manifest
 from shardmill.spec.options import SplitOptions
 from shardmill.splits.dealing import tally
 from shardmill.wording import counted

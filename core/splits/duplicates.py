@@ -16,8 +16,10 @@ from shardmill.format.published import read_tables
 from shardmill.format.spreadsheet import csv_bytes
 from shardmill.format.staging import StagedFile, stage_file
 from shardmill.format.workspace import Workspace
-from shardmill.model.blobs import Arrays, load_rows
-from shardmill.model.rows import Manifest, reject_rows
+from shardmill.model.blobs import Blobs
+from shardmill.model.fetch import load_rows
+from shardmill.model.rows import reject_rows
+from shardmill.sources.manifest import Manifest
 from shardmill.wording import counted
 
 _ORIGIN_SCHEMA = pa.schema(
@@ -29,10 +31,10 @@ _SHOWN = 10
 Copy = dict[str, Any]
 
 
-def digest_rows(rows: pa.Table, arrays: Arrays) -> pa.Table:
+def digest_rows(rows: pa.Table, blobs: Blobs) -> pa.Table:
     """Reads the rows' content, and returns a column for each part of its `Origin`."""
     listed = rows.to_pylist()
-    samples = load_rows([row for row in listed if not row["reason"]], arrays)
+    samples = load_rows([row for row in listed if not row["reason"]], blobs)
     origins = [{} if row["reason"] else next(samples).origin._asdict() for row in listed]
     return pa.Table.from_pylist(origins, _ORIGIN_SCHEMA)
 

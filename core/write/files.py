@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from shardmill.errors import DataError, UsageError
 from shardmill.limits import MAX_RECORD_BYTES
+from shardmill.model.arrays import check_in_memory
 from shardmill.model.settings import parse_bytes
-from shardmill.sources.arrays.rules import check_in_memory
 from shardmill.spec import file_names
 from shardmill.storage import paths, storage_for
 from shardmill.storage.protocol import DRAFT_PREFIX

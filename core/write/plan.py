@@ -18,8 +18,8 @@ from shardmill.format.entries import entries_of_rows
 from shardmill.format.info import DatasetInfo
 from shardmill.images.versions import codec_versions
 from shardmill.model.columns import LabelType
-from shardmill.model.rows import Manifest
 from shardmill.model.units import Unit, UnitHead
+from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec, file_names
 from shardmill.spec.model import record_settings
 from shardmill.splits.coverage import dealt_splits
@@ -154,7 +154,9 @@ def cut_units(manifest: Manifest, plan: Plan) -> Iterator[Unit]:
                     key, index, size, name, file,
                     plan.layout, plan.label_type, plan.compression, segment_bytes,
                 )  # fmt: skip
-                yield Unit(head, rows.take(chosen), range(size), manifest.arrays)
+                yield Unit(
+                    head, rows.take(chosen), range(size), manifest.arrays, images=manifest.images
+                )
                 start, index = start + size, index + 1
 
 

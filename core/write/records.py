@@ -5,21 +5,20 @@ import dataclasses
 from collections.abc import Iterator
 
 from shardmill.errors import BadRowError, DataError, ShardmillError, UsageError
-from shardmill.features.base import Ingredients
-from shardmill.features.layout import Layout
 from shardmill.format.entries import make_entry
 from shardmill.images.export import export_image
 from shardmill.images.memory import is_memory_fault
 from shardmill.images.opencv import ONE_THREAD
 from shardmill.images.picture import encode_picture, open_picture, resize_picture
+from shardmill.images.settings import ImageSettings
 from shardmill.limits import MAX_RECORD_BYTES
 from shardmill.model.samples import Record, Sample
-from shardmill.spec.options import ImageOptions
+from shardmill.model.units import RecordLayout
 from shardmill.tfrecord.encoding import Value, encode_example
 from shardmill.wording import byte_size
 
 
-def decode_sample(sample: Sample, options: ImageOptions, keep_pixels: bool) -> Sample:
+def decode_sample(sample: Sample, options: ImageSettings, keep_pixels: bool) -> Sample:
     if sample.reject:
         return sample
     try:
@@ -32,7 +31,7 @@ def decode_sample(sample: Sample, options: ImageOptions, keep_pixels: bool) -> S
     return Sample(b"", sample.row, sample.slot, sample.origin, picture=picture)
 
 
-def resize_sample(sample: Sample, options: ImageOptions) -> Sample:
+def resize_sample(sample: Sample, options: ImageSettings) -> Sample:
     if sample.picture is None or options.resize is None:
         return sample
     try:
@@ -61,7 +60,7 @@ def working_on(sample: Sample) -> Iterator[None]:
         ) from None
 
 
-def serialize_sample(sample: Sample, options: ImageOptions) -> Record:
+def serialize_sample(sample: Sample, options: ImageSettings) -> Record:
     """A reject becomes a record with no payload, which holds its place in the unit."""
     if sample.slot is None:
         raise UsageError("SerializeExamples needs samples that were read from PlanShards' units.")
@@ -74,7 +73,7 @@ def serialize_sample(sample: Sample, options: ImageOptions) -> Record:
     return Record(sample.slot, make_entry(sample), None)
 
 
-def serialize(sample: Sample, layout: Layout, options: ImageOptions) -> tuple[bytes, bool]:
+def serialize(sample: Sample, layout: RecordLayout, options: ImageSettings) -> tuple[bytes, bool]:
     """Returns the Example, and whether an image had to be encoded for it."""
     if sample.picture is None:
         return _example(sample, layout, options)[0], False
@@ -87,10 +86,9 @@ def serialize(sample: Sample, layout: Layout, options: ImageOptions) -> tuple[by
 
 
 def _example(
-    sample: Sample, layout: Layout, options: ImageOptions
+    sample: Sample, layout: RecordLayout, options: ImageSettings
 ) -> tuple[bytes, dict[str, Value]]:
-    ingredients = Ingredients(sample.row, options, sample.picture, sample.arrays)
-    values = {field.key: field.feature.encode(field, ingredients) for field in layout.fields}
+    values = layout.encode(sample.row, options, sample.picture, sample.arrays)
     payload = encode_example(values.items())
     if len(payload) > MAX_RECORD_BYTES:
         size, limit = byte_size(len(payload)), byte_size(MAX_RECORD_BYTES)
@@ -98,7 +96,7 @@ def _example(
     return payload, values
 
 
-def _export(sample: Sample, image: Value | None, options: ImageOptions) -> None:
+def _export(sample: Sample, image: Value | None, options: ImageSettings) -> None:
     assert sample.picture is not None and options.export_images is not None
     if not isinstance(image, bytes):
         image = encode_picture(sample.picture, options.format, options.quality)

@@ -12,7 +12,7 @@ from shardmill.format import runs
 from shardmill.format.entries import origins_of
 from shardmill.format.snapshot import Snapshot
 from shardmill.format.workspace import Workspace, run_of
-from shardmill.model.blobs import contents_differ, stamps_differ
+from shardmill.model.fetch import contents_differ, stamps_differ
 from shardmill.model.units import Unit
 from shardmill.spec import file_names
 from shardmill.storage.concurrent import map_ahead
@@ -61,7 +61,7 @@ def resume_unit(
     if not kept:
         return unit, []
     todo = sorted(left)
-    rest = dataclasses.replace(unit, rows=unit.rows.take(todo), positions=todo) if todo else None
+    rest = unit.only(todo) if todo else None
     return rest, kept
 
 
@@ -97,8 +97,8 @@ def _still_true(unit: Unit, receipt: Receipt, entries: pa.Table) -> set[int]:
     """The positions that became records, from input that is the same today."""
     rows = unit.rows.slice(receipt.positions.start, len(receipt.positions)).to_pylist()
     origins = origins_of(entries)
-    suspects = stamps_differ(rows, origins, unit.arrays)
-    changed = set(contents_differ(rows, origins, unit.arrays, suspects))
+    suspects = stamps_differ(rows, origins, unit.blobs)
+    changed = set(contents_differ(rows, origins, unit.blobs, suspects))
     return {
         receipt.positions[index]
         for index, reason in enumerate(entries["reason"].to_pylist())

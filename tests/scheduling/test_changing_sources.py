@@ -12,7 +12,8 @@ import shardmill
 from shardmill import DataError
 from shardmill.model import blobs
 from shardmill.pipelines import launching
-from shardmill.sources.arrays import files, manifest, rows, unpacking
+from shardmill.sources import array_files, arrays
+from shardmill.sources.arrays import rows
 from shardmill.storage import storage_for
 from shardmill.storage.local import LocalStorage
 
@@ -69,9 +70,9 @@ def assert_holds(out, arrays):
 @pytest.mark.parametrize(
     ("name", "write", "moment", "replace"),
     [
-        ("a.npz", np.savez, (files, "_read_header", 2), shutil.copy2),
-        ("a", None, (manifest, "read_whole", 1), os.replace),
-        ("a.npz", np.savez_compressed, (unpacking, "_unpack", 1), os.replace),
+        ("a.npz", np.savez, (array_files, "_read_header", 2), shutil.copy2),
+        ("a", None, (arrays, "read_whole", 1), os.replace),
+        ("a.npz", np.savez_compressed, (array_files, "_unpack", 1), os.replace),
         ("a.npz", np.savez, (rows, "_read", 3), os.replace),
         ("a", None, (rows, "_read", 3), shutil.copy2),
     ],

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from sklearn.model_selection import StratifiedGroupKFold
 
 from shardmill import DataError, Spec, UsageError
-from shardmill.model.rows import GROUP_SEPARATOR, ROW_SCHEMA, Manifest
+from shardmill.model.rows import GROUP_SEPARATOR, ROW_SCHEMA
+from shardmill.sources.manifest import Manifest
 from shardmill.splits.assign import assign_splits
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)

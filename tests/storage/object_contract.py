@@ -13,8 +13,7 @@ import traceback
 import numpy as np
 import pytest
 
-from shardmill.sources.arrays.files import find_arrays
-from shardmill.sources.arrays.unpacking import unpack_arrays
+from shardmill.sources.array_files import find_arrays, unpack_arrays
 from shardmill.storage import FileTooLargeError, Span, lease, objects, retry
 from shardmill.storage.concurrent import map_ahead
 from shardmill.storage.object_writer import PART_BYTES

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shardmill import Spec
-from shardmill.model.blobs import load_rows
+from shardmill.model.fetch import load_rows
 from shardmill.storage.local import LocalStorage
 
 from storage.contract import StorageContract

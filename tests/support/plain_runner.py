@@ -6,7 +6,7 @@ from shardmill.commit.compare import skip_known_rows
 from shardmill.commit.revise import commit_dataset
 from shardmill.format.published import Published
 from shardmill.format.workspace import Workspace
-from shardmill.model.blobs import load_rows
+from shardmill.model.fetch import load_rows
 from shardmill.pipelines.launching import Request, launch
 from shardmill.sources.loading import load_source
 from shardmill.splits.assign import assign_splits
@@ -64,7 +64,7 @@ def _write(unit, earlier, spec, workspace):
     left, receipts = resume_unit(unit, earlier.get(unit.head.key, ()), workspace)
     if left:
         writer = PieceWriter(workspace, _Sink())
-        for sample in load_rows(left.rows.to_pylist(), left.arrays, left.slots()):
+        for sample in load_rows(left.rows.to_pylist(), left.blobs, left.slots()):
             sample = resize_sample(decode_sample(sample, spec, False), spec)
             receipts += writer.write(serialize_sample(sample, spec))
         receipts += writer.close()

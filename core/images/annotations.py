@@ -1,42 +1,57 @@
-"""Reads a segmentation mask's exact values, and lines them up with its image."""
+"""What is drawn on a picture, and has to follow it. A segmentation mask is one such thing."""
+
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from shardmill.errors import BadRowError
 from shardmill.images.arrays import Pixels, Samples
-from shardmill.images.decode import pending_orientation, turn_upright
+from shardmill.images.decode import pending_orientation
 from shardmill.images.exif import UPRIGHT, swaps_sides
+from shardmill.images.geometry import Geometry
 from shardmill.images.header import Header, read_header
 from shardmill.images.jpeg import decode_jpeg
 from shardmill.images.png import read_png_values
+from shardmill.images.settings import Size
 
 _FIX = "save it as a grey or palette PNG of class numbers from 0 to 255"
 
 
-def open_mask(data: bytes, image: Header) -> Pixels:
-    """Returns the mask as (height, width, 1), lying as its upright image does."""
+class Annotation(Protocol):
+    def warped(self, geometry: Geometry) -> Self:
+        """Follows its picture through that geometry. May raise BadRowError."""
+
+
+class ClassMask(NamedTuple):
+    """A class number for each pixel, as (height, width, 1)."""
+
+    values: Pixels
+
+    def warped(self, geometry: Geometry) -> "ClassMask":
+        return ClassMask(geometry.warp(self.values, "nearest"))
+
+
+def open_mask(data: bytes, image: Geometry) -> ClassMask:
+    """Reads a mask's exact values, to lie as its image does after the given turn."""
     try:
         header = read_header(data)
-        orientation = _orientation(header, image)
-        return turn_upright(_class_numbers(_read_values(data, header)), orientation)
+        turn = image._replace(orientation=_orientation(header, image))
+        return ClassMask(_class_numbers(_read_values(data, header))).warped(turn)
     except BadRowError as error:
         if error.reason == "bad_mask":
             raise
         raise BadRowError("bad_mask", f"the mask cannot be read: {error.detail}") from None
 
 
-def _orientation(mask: Header, image: Header) -> int:
-    size, upright = (mask.width, mask.height), (image.width, image.height)
+def _orientation(mask: Header, image: Geometry) -> int:
+    size, upright = Size(mask.width, mask.height), image.upright
     stored = upright[::-1] if swaps_sides(image.orientation) else upright
     # Where both fit, the sizes cannot tell, and the mask is turned as its image is.
     if mask.orientation == UPRIGHT and size == stored:
         return image.orientation
     if size == upright:
         return pending_orientation(mask)
-    raise BadRowError(
-        "bad_mask",
-        f"the mask is {mask.width}x{mask.height} and its image is {image.width}x{image.height}",
-    )
+    raise BadRowError("bad_mask", f"the mask is {size} and its image is {upright}")
 
 
 def _read_values(data: bytes, header: Header) -> Samples:

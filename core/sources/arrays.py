@@ -9,12 +9,11 @@ import pyarrow as pa
 
 from shardmill.errors import DataError, UsageError, suggest
 from shardmill.limits import MAX_RECORD_BYTES
-from shardmill.model.rows import Manifest
+from shardmill.model.arrays import check_lengths, is_storable, refuse_dtype
 from shardmill.sources import cells
-from shardmill.sources.arrays.files import ArrayFile, find_arrays, holds_arrays
-from shardmill.sources.arrays.rules import check_lengths, is_storable, refuse_dtype
-from shardmill.sources.arrays.unpacking import read_whole
+from shardmill.sources.array_files import ArrayFile, find_arrays, holds_arrays, read_whole
 from shardmill.sources.capacity import check_rows
+from shardmill.sources.manifest import Manifest
 from shardmill.sources.read import manifest_of
 from shardmill.sources.source import Source
 from shardmill.sources.splitting import named_columns

@@ -1,1 +1,0 @@
-"""Named NumPy arrays as a source, read row by row."""
