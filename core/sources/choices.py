@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from shardmill.sources import roles, splitting
-from shardmill.sources.cells import Cells
 from shardmill.sources.options import LabelType
 from shardmill.sources.source import Source
-from shardmill.sources.table import Remarks, quoted
+from shardmill.tables.cells import Cells
+from shardmill.tables.table import Remarks, quoted
 
 if TYPE_CHECKING:
     from shardmill.spec import Spec

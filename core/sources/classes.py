@@ -11,9 +11,9 @@ from shardmill.errors import DataError, UsageError
 from shardmill.sources import names
 from shardmill.sources.numbers import whole_number
 from shardmill.sources.options import SourceOptions
-from shardmill.sources.table import Remarks, quoted
-from shardmill.sources.text import read_text
 from shardmill.storage import storage_for
+from shardmill.tables.table import Remarks, quoted
+from shardmill.tables.text import read_text
 
 
 @dataclass(frozen=True)

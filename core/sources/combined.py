@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardmill.sources import cells
-from shardmill.sources.cells import Cells, Mask
 from shardmill.sources.options import DecimalMark
 from shardmill.sources.source import Source
-from shardmill.sources.table import Table
+from shardmill.tables import cells
+from shardmill.tables.cells import Cells, Mask
+from shardmill.tables.table import Table
 
 
 @dataclass(frozen=True, eq=False)

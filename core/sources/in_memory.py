@@ -11,9 +11,9 @@ from numpy.lib import format as npy
 
 from shardmill.errors import DataError, UsageError
 from shardmill.sources.arrays.rules import check_in_memory
-from shardmill.sources.capacity import check_rows
 from shardmill.spec import Spec
 from shardmill.storage import paths, storage_for
+from shardmill.tables.capacity import check_rows
 
 
 def save_source(source: Any, spec: Spec, folder: str) -> tuple[str, Spec]:

@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError, UsageError
-from shardmill.sources import cells, names, numbers, precision, strata
-from shardmill.sources.cells import ITEM_SEPARATOR, Cells, Distinct, Mask
+from shardmill.sources import names, numbers, precision, strata
 from shardmill.sources.classes import number_classes
 from shardmill.sources.combined import Combined
 from shardmill.sources.manifest import LABEL_TYPES
 from shardmill.sources.options import LabelType
-from shardmill.sources.table import Remarks, excerpt, quoted
+from shardmill.tables import cells
+from shardmill.tables.cells import ITEM_SEPARATOR, Cells, Distinct, Mask
+from shardmill.tables.table import Remarks, excerpt, quoted
 
 _EMPTY = "the label is empty"
 _UNLABELLED = -1

@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import UsageError
-from shardmill.sources import cells, names
-from shardmill.sources.cells import Cells
+from shardmill.sources import names
 from shardmill.sources.search import ABSOLUTE, Search
-from shardmill.sources.table import excerpt
 from shardmill.storage import paths, storage_for
+from shardmill.tables import cells
+from shardmill.tables.cells import Cells
+from shardmill.tables.table import excerpt
 
 _PROBES = 200
 # Printable ASCII with an image's extension, and no part that is empty or starts with a dot.

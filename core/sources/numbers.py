@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError
-from shardmill.sources import cells
-from shardmill.sources.cells import Cells, Mask
 from shardmill.sources.combined import Combined
 from shardmill.sources.options import DecimalMark
+from shardmill.tables import cells
+from shardmill.tables.cells import Cells, Mask
 
 Numbers = npt.NDArray[np.float64]
 

@@ -12,23 +12,24 @@ import pyarrow.compute as pc
 
 from shardmill.errors import UsageError
 from shardmill.prefixes import COLUMN
-from shardmill.sources import cells, splitting
-from shardmill.sources.capacity import check_rows
-from shardmill.sources.cells import Cells, Mask
+from shardmill.sources import splitting
 from shardmill.sources.choices import Choices, choose_columns, label_cells
 from shardmill.sources.classes import given_classes
 from shardmill.sources.combined import Combined
 from shardmill.sources.folders import check_not_empty
-from shardmill.sources.headers import Request
 from shardmill.sources.labels import LabelReader, Labels
 from shardmill.sources.locate import NoImagesError
 from shardmill.sources.manifest import ROW_SCHEMA, Manifest
-from shardmill.sources.parquet import declared_rows
 from shardmill.sources.source import Source, open_source
 from shardmill.sources.stored import float64_column, stored_column
 from shardmill.sources.strata import column_strata
-from shardmill.sources.table import Remarks
 from shardmill.storage import storage_for
+from shardmill.tables import cells
+from shardmill.tables.capacity import check_rows
+from shardmill.tables.cells import Cells, Mask
+from shardmill.tables.headers import Request
+from shardmill.tables.parquet import declared_rows
+from shardmill.tables.table import Remarks
 
 if TYPE_CHECKING:
     from shardmill.spec import Spec

@@ -5,9 +5,10 @@ from collections.abc import Collection, Sequence
 import pyarrow as pa
 
 from shardmill.errors import UsageError
-from shardmill.sources import cells, names
+from shardmill.sources import names
 from shardmill.sources.options import LabelType, SourceOptions
-from shardmill.sources.table import Table, quoted
+from shardmill.tables import cells
+from shardmill.tables.table import Table, quoted
 
 _SAMPLE_ROWS = 100
 

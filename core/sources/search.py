@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from shardmill.errors import DataError
 from shardmill.sources import names
-from shardmill.sources.table import quoted
 from shardmill.storage import paths, storage_for
+from shardmill.tables.table import quoted
 
 ABSOLUTE = r"^(/|[A-Za-z]:/|[A-Za-z][A-Za-z0-9+.-]+://)"
 _STORES = ("gs", "s3")

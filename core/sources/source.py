@@ -8,16 +8,16 @@ import pyarrow as pa
 
 from shardmill.errors import UsageError
 from shardmill.sources import names, roles
-from shardmill.sources.cells import Cells
 from shardmill.sources.folders import read_folder
-from shardmill.sources.formats import read_table
-from shardmill.sources.headers import Request
-from shardmill.sources.joins import join
 from shardmill.sources.locate import below, locate
 from shardmill.sources.search import Search
-from shardmill.sources.table import Remarks, Table
 from shardmill.sources.template import render_template
 from shardmill.storage import paths, storage_for
+from shardmill.tables.cells import Cells
+from shardmill.tables.formats import read_table
+from shardmill.tables.headers import Request
+from shardmill.tables.joins import join
+from shardmill.tables.table import Remarks, Table
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError, UsageError
-from shardmill.sources import cells, names
-from shardmill.sources.cells import Cells, Distinct, Mask
+from shardmill.sources import names
 from shardmill.sources.combined import Combined
 from shardmill.sources.manifest import GROUP_SEPARATOR
 from shardmill.sources.numbers import whole_number
-from shardmill.sources.table import Remarks, Table, excerpt, quoted
 from shardmill.splits.options import SplitOptions
+from shardmill.tables import cells
+from shardmill.tables.cells import Cells, Distinct, Mask
+from shardmill.tables.table import Remarks, Table, excerpt, quoted
 
 _NUMBERED_SPLITS = {0: "train", 1: "val", 2: "test"}
 _SPLIT_NAME = re.compile(r"\w[\w.-]*")

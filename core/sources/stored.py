@@ -5,10 +5,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError, UsageError
-from shardmill.sources import cells, numbers
-from shardmill.sources.cells import Cells
+from shardmill.sources import numbers
 from shardmill.sources.combined import Combined
-from shardmill.sources.table import Remarks, excerpt
+from shardmill.tables import cells
+from shardmill.tables.cells import Cells
+from shardmill.tables.table import Remarks, excerpt
 
 _PLAIN_INTEGER = r"^-?(0|[1-9][0-9]{0,17})$"
 _ZERO_PADDED = r"^[+-]?0[0-9]"

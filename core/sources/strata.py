@@ -7,9 +7,9 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardmill.sources import numbers
-from shardmill.sources.cells import Cells
 from shardmill.sources.combined import Combined
-from shardmill.sources.table import Remarks
+from shardmill.tables.cells import Cells
+from shardmill.tables.table import Remarks
 
 _MAX_BINS = 10
 _ROWS_PER_BIN = 10

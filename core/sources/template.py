@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError, UsageError, suggest
-from shardmill.sources import cells
-from shardmill.sources.cells import Cells
-from shardmill.sources.table import Table, excerpt
+from shardmill.tables import cells
+from shardmill.tables.cells import Cells
+from shardmill.tables.table import Table, excerpt
 
 # What each attribute removes from a path.
 _PARTS = {"name": r"^.*[/\\]", "stem": r"^.*[/\\]|\.[^./\\]*$"}

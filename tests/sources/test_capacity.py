@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardmill import DataError, Spec
-from shardmill.sources import capacity, text
 from shardmill.sources.loading import check_source, load_source
+from shardmill.tables import capacity, text
 
 from support.builds import shardmill
 from support.photos import manifest

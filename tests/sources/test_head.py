@@ -1,7 +1,7 @@
 import pytest
 
 from shardmill.errors import DataError, UsageError
-from shardmill.sources import text
+from shardmill.tables import text
 
 TABLE = "image,label\na.jpg,x\n"
 

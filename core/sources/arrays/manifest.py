@@ -9,18 +9,18 @@ import pyarrow as pa
 
 from shardmill.errors import DataError, UsageError, suggest
 from shardmill.limits import MAX_RECORD_BYTES
-from shardmill.sources import cells
 from shardmill.sources.arrays.files import ArrayFile, find_arrays, holds_arrays
 from shardmill.sources.arrays.rules import check_lengths, is_storable, refuse_dtype
 from shardmill.sources.arrays.unpacking import read_whole
-from shardmill.sources.capacity import check_rows
 from shardmill.sources.manifest import Manifest
 from shardmill.sources.read import manifest_of
 from shardmill.sources.source import Source
 from shardmill.sources.splitting import named_columns
-from shardmill.sources.table import Remarks, Table
 from shardmill.spec import Spec
 from shardmill.storage import storage_for
+from shardmill.tables import cells
+from shardmill.tables.capacity import check_rows
+from shardmill.tables.table import Remarks, Table
 from shardmill.wording import byte_size
 
 _POSITION = "(position)"

@@ -7,11 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError
-from shardmill.sources import cells, names, roles
-from shardmill.sources.cells import Cells, Mask
-from shardmill.sources.formats import read_table
-from shardmill.sources.headers import Request
-from shardmill.sources.table import Remarks, Table, quoted
+from shardmill.sources import names, roles
+from shardmill.tables import cells
+from shardmill.tables.cells import Cells, Mask
+from shardmill.tables.formats import read_table
+from shardmill.tables.headers import Request
+from shardmill.tables.table import Remarks, Table, quoted
 from shardmill.wording import counted
 
 _EXTENSION = names.IMAGE_EXTENSION + "$"

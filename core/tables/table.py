@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from shardmill.errors import DataError, UsageError, first_few, suggest
 from shardmill.limits import MAX_CELL_CHARACTERS
-from shardmill.sources import cells
-from shardmill.sources.cells import Cells, Mask
 from shardmill.sources.names import folded
+from shardmill.tables import cells
+from shardmill.tables.cells import Cells, Mask
 
 _INDEX_COLUMN = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 

@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError
-from shardmill.sources import cells, headers, names
-from shardmill.sources.cells import Cells
-from shardmill.sources.headers import Request
-from shardmill.sources.table import Remarks, Table, excerpt, name_columns, quoted
+from shardmill.sources import names
+from shardmill.tables import cells, headers
+from shardmill.tables.cells import Cells
+from shardmill.tables.headers import Request
+from shardmill.tables.table import Remarks, Table, excerpt, name_columns, quoted
 from shardmill.wording import counted
 
 _SAMPLE_LINES = 100

@@ -14,10 +14,10 @@ import pyarrow.csv
 
 from shardmill.errors import DataError
 from shardmill.limits import MAX_CELL_CHARACTERS
-from shardmill.sources import cells, headers
-from shardmill.sources.cells import Cells
-from shardmill.sources.headers import Request
-from shardmill.sources.table import Remarks, Table, cell_too_long, excerpt, name_columns, quoted
+from shardmill.tables import cells, headers
+from shardmill.tables.cells import Cells
+from shardmill.tables.headers import Request
+from shardmill.tables.table import Remarks, Table, cell_too_long, excerpt, name_columns, quoted
 from shardmill.wording import counted
 
 # On a tie the first wins: commas are the likeliest to be part of a cell.

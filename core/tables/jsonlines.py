@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from shardmill.errors import DataError
-from shardmill.sources.cells import Cells
-from shardmill.sources.table import Table, excerpt
+from shardmill.tables.cells import Cells
+from shardmill.tables.table import Table, excerpt
 
 _COCO_KEY = re.compile(rb'"(images|annotations|licenses)"\s*:\s*\[\s*\{')
 # Numbers stay as they are written, so that they are typed like any other table's.

@@ -8,8 +8,8 @@ from typing import Literal
 from shardmill.errors import UsageError
 from shardmill.sources import names
 from shardmill.sources.options import SourceOptions
-from shardmill.sources.table import quoted
 from shardmill.storage import paths
+from shardmill.tables.table import quoted
 
 Row = Sequence[str]
 Purpose = Literal["main", "further", "join"]

@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardmill.errors import DataError
-from shardmill.sources.capacity import check_rows
-from shardmill.sources.cells import Cells
-from shardmill.sources.table import Table, name_columns
 from shardmill.storage import storage_for
+from shardmill.tables.capacity import check_rows
+from shardmill.tables.cells import Cells
+from shardmill.tables.table import Table, name_columns
 
 PARQUET_MAGIC = b"PAR1"
 

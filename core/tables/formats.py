@@ -3,14 +3,14 @@
 import re
 
 from shardmill.errors import DataError, UsageError
-from shardmill.sources.delimited import find_separator, read_delimited
-from shardmill.sources.headers import Request
-from shardmill.sources.jsonlines import read_json_lines
-from shardmill.sources.lists import read_list
-from shardmill.sources.parquet import PARQUET_MAGIC, read_parquet
-from shardmill.sources.table import Remarks, Table, check_cell_lengths
-from shardmill.sources.text import read_text
 from shardmill.storage import storage_for
+from shardmill.tables.delimited import find_separator, read_delimited
+from shardmill.tables.headers import Request
+from shardmill.tables.jsonlines import read_json_lines
+from shardmill.tables.lists import read_list
+from shardmill.tables.parquet import PARQUET_MAGIC, read_parquet
+from shardmill.tables.table import Remarks, Table, check_cell_lengths
+from shardmill.tables.text import read_text
 
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*["}]')
 _WORKBOOK_NAME = re.compile(r"\.(xls[xmb]?|ods|numbers)$", re.IGNORECASE)

@@ -13,9 +13,9 @@ import numpy as np
 
 from shardmill.errors import DataError
 from shardmill.limits import MAX_CELL_CHARACTERS
-from shardmill.sources.capacity import check_rows
-from shardmill.sources.table import Remarks, cell_too_long
 from shardmill.storage import storage_for
+from shardmill.tables.capacity import check_rows
+from shardmill.tables.table import Remarks, cell_too_long
 
 HEAD_BYTES = 4 << 20
 _MAX_LINE_BYTES = 16 * MAX_CELL_CHARACTERS
