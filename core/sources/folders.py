@@ -10,10 +10,9 @@ import pyarrow.compute as pc
 
 from shardmill.errors import DataError
 from shardmill.sources import names, roles
+from shardmill.sources.request import Request
 from shardmill.storage import paths, storage_for
 from shardmill.tables import cells
-from shardmill.tables.formats import read_table
-from shardmill.tables.headers import Request
 from shardmill.tables.table import Remarks, Table, quoted
 from shardmill.wording import counted
 
@@ -107,7 +106,7 @@ def _read_layout(request: Request, images: list[str], remarks: Remarks) -> Table
         },
         typed=True,
         listed=True,
-        image_column="image",
+        path_column="image",
         split_column="split" if has_splits else None,
         unlabelled=unlabelled,
     )
@@ -139,8 +138,8 @@ def _read_metadata(request: Request, files: list[str], images: int, remarks: Rem
             "Give the one to use as SOURCE."
         )
     tables = [
-        read_table(
-            dataclasses.replace(request, location=paths.join(request.location, file)), remarks
+        dataclasses.replace(request, location=paths.join(request.location, file)).read_table(
+            remarks
         )
         for file in files
     ]

@@ -13,7 +13,7 @@ from shardmill.errors import DataError, UsageError
 from shardmill.sources.arrays.rules import check_in_memory
 from shardmill.spec import Spec
 from shardmill.storage import paths, storage_for
-from shardmill.tables.capacity import check_rows
+from shardmill.tables.table import check_rows
 
 
 def save_source(source: Any, spec: Spec, folder: str) -> tuple[str, Spec]:

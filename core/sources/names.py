@@ -1,7 +1,9 @@
 """What the names of files, columns and splits usually mean."""
 
 import re
-import unicodedata
+
+from shardmill.tables.table import composed as composed
+from shardmill.tables.table import folded as folded
 
 IMAGE_EXTENSION = (
     r"\.(?i:jpe?g|jpe|jfif|png|gif|bmp|webp|tiff?|ppm|pgm|pbm|pnm|avif|heic|heif|jp2|jxl)"
@@ -42,13 +44,3 @@ def is_image_name(name: str) -> bool:
 
 def without_image_extension(name: str) -> str:
     return _IMAGE_NAME.sub("", name)
-
-
-def composed(text: str) -> str:
-    """Gives accents one spelling: macOS stores them apart from their letters."""
-    return unicodedata.normalize("NFC", text)
-
-
-def folded(name: str) -> str:
-    """Gives "Image ID", "image_id" and "ImageId" one spelling."""
-    return re.sub(r"[\s_-]+", "", composed(name).casefold())

@@ -20,16 +20,15 @@ from shardmill.sources.folders import check_not_empty
 from shardmill.sources.labels import LabelReader, Labels
 from shardmill.sources.locate import NoImagesError
 from shardmill.sources.manifest import ROW_SCHEMA, Manifest
+from shardmill.sources.request import Request
 from shardmill.sources.source import Source, open_source
 from shardmill.sources.stored import float64_column, stored_column
 from shardmill.sources.strata import column_strata
 from shardmill.storage import storage_for
 from shardmill.tables import cells
-from shardmill.tables.capacity import check_rows
 from shardmill.tables.cells import Cells, Mask
-from shardmill.tables.headers import Request
-from shardmill.tables.parquet import declared_rows
-from shardmill.tables.table import Remarks
+from shardmill.tables.formats import declared_rows
+from shardmill.tables.table import Remarks, check_rows
 
 if TYPE_CHECKING:
     from shardmill.spec import Spec

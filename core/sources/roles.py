@@ -16,8 +16,8 @@ _SAMPLE_ROWS = 100
 def choose_image_column(table: Table, wanted: str | None, taken: Collection[str] = ()) -> str:
     if wanted:
         return table.require(wanted, "--image-column")
-    if table.image_column:
-        return table.image_column
+    if table.path_column:
+        return table.path_column
     free = [name for name in table.names if name not in taken]
     with_paths = [name for name in free if _holds_image_names(table, name)]
     candidates = _best_named(with_paths or free, names.IMAGE_COLUMNS) or with_paths

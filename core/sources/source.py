@@ -10,14 +10,13 @@ from shardmill.errors import UsageError
 from shardmill.sources import names, roles
 from shardmill.sources.folders import read_folder
 from shardmill.sources.locate import below, locate
+from shardmill.sources.request import Request
 from shardmill.sources.search import Search
 from shardmill.sources.template import render_template
 from shardmill.storage import paths, storage_for
 from shardmill.tables.cells import Cells
-from shardmill.tables.formats import read_table
-from shardmill.tables.headers import Request
 from shardmill.tables.joins import join
-from shardmill.tables.table import Remarks, Table
+from shardmill.tables.table import Remarks, Table, quoted
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +52,7 @@ def open_source(request: Request, split: str, exclude: Sequence[str], remarks: R
         located = locate(table.location, ids, searches, "--image-column")
     for location in () if split else options.join:
         other = dataclasses.replace(request, location=location, purpose="join")
-        table = join(table, ids, keys, other, remarks)
+        table = _join(table, ids, keys, other, remarks)
     mask = masks = None
     if wanted := options.mask_column:
         mask = table.find(wanted) if split else table.require(wanted, "--mask-column")
@@ -74,13 +73,24 @@ def _read(request: Request, exclude: Sequence[str], remarks: Remarks) -> Table:
         if label is not None and request.purpose == "main":
             row["label"] = str(label)
         columns = {name: pa.chunked_array([[cell]]) for name, cell in row.items()}
-        return Table(location, columns, listed=True, image_column="image")
+        return Table(location, columns, listed=True, path_column="image")
     if label is not None and request.purpose == "main":
         raise UsageError(
             f"--label {label} is for a SOURCE that is one image, and {location} is not. "
             "To choose a table's column, give --label-column."
         )
-    return read_table(request, remarks) if is_file else read_folder(request, exclude, remarks)
+    return request.read_table(remarks) if is_file else read_folder(request, exclude, remarks)
+
+
+def _join(table: Table, ids: Cells, keys: list[str], request: Request, remarks: Remarks) -> Table:
+    """`keys` are the columns that `ids` were made from."""
+    other = request.read_table(remarks)
+    shared_key = other.find(keys[0]) if len(keys) == 1 and not table.listed else None
+    key = roles.choose_image_column(other, shared_key)
+    joined = join(table, ids, other, key, names.IMAGE_EXTENSION, head=request.head)
+    fresh = [name for name in joined.columns if name not in table.columns]
+    remarks.notes.append(f"{other.location}: joined {quoted(fresh)} on {key!r}")
+    return joined
 
 
 def _name_images(

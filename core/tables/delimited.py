@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,22 +12,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from shardmill.errors import DataError
+from shardmill.errors import DataError, UsageError
 from shardmill.limits import MAX_CELL_CHARACTERS
-from shardmill.tables import cells, headers
+from shardmill.tables import cells
 from shardmill.tables.cells import Cells
-from shardmill.tables.headers import Request
-from shardmill.tables.table import Remarks, Table, cell_too_long, excerpt, name_columns, quoted
+from shardmill.tables.table import Table, cell_too_long, excerpt, folded, name_columns, quoted
+from shardmill.tables.text import Row, TableFile
 from shardmill.wording import counted
 
 # On a tie the first wins: commas are the likeliest to be part of a cell.
 _SEPARATORS = "\t;|,"
 _SAMPLE_ROWS = 100
+_MAX_TITLE_ROWS = 20
 _BLOCK_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
-class Sample:
+class _Sample:
     """A text's first rows under one separator, and the line on which each ends."""
 
     separator: str
@@ -41,108 +42,139 @@ class Sample:
         return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def find_separator(request: Request, data: bytes) -> Sample | None:
-    """Gives the sample under the separator that fits best, or None if there is none."""
-
-    def fit(sample: Sample) -> tuple[int, int]:
-        width = sample.width
-        telling = sum(
-            headers.names_an_image(row) + 2 * bool(request.count_column_names(row))
-            for row in sample.rows
-            if len(row) > 1
-        )
-        return telling, sum(len(row) == width > 1 for row in sample.rows)
-
-    best = max((_sample(request, data, separator) for separator in _SEPARATORS), key=fit)
-    telling, regular = fit(best)
-    if telling:
-        return (
-            best if max(telling, regular) * 2 > len(best.rows) or _headed(request, best) else None
-        )
-    spaced = any(headers.names_an_image(cell.split()) for row in best.rows for cell in row)
-    return best if regular * 2 > len(best.rows) and not spaced else None
-
-
-def read_delimited(request: Request, data: bytes, sample: Sample, remarks: Remarks) -> Table:
-    start, has_header = headers.find_header(request, sample.rows, sample.width)
+def read_csv(file: TableFile) -> Table | None:
+    if not (sample := _find_separator(file)):
+        return None
+    start, has_header = _find_header(file, sample.rows, sample.width)
     rows = sample.rows[start:]
     if start:
         title = excerpt(" ".join(sample.rows[0]).strip())
-        remarks.notes.append(f"{request.location}: skipped {counted(start, 'title row')}: {title}")
-    if has_header:
-        header = rows[0]
-    else:
-        header = headers.invent_header(request, rows, max(_filled_width(row) for row in rows))
+        file.remarks.notes.append(
+            f"{file.location}: skipped {counted(start, 'title row')}: {title}"
+        )
+    header = rows[0] if has_header else file.invent_header(rows, max(map(_filled_width, rows)))
     skipped = start + has_header
-    body = _Body(request, data, sample.separator, sample.last_lines[skipped - 1] if skipped else 0)
-    columns = body.parse_quickly(header, max(sample.width, len(header))) or body.parse(header)
+    body = sample.separator, sample.last_lines[skipped - 1] if skipped else 0
+    columns = _parse_regular(file, *body, header, max(sample.width, len(header)))
+    columns = columns or cells.from_rows(_fitted_rows(file, *body, header), len(header))
     return Table(
-        request.location,
-        name_columns(request.location, header, _without_filler(columns, header, has_header)),
+        file.location,
+        name_columns(file.location, header, _without_filler(columns, header, has_header)),
         decimal_comma=sample.separator == ";",
-        image_column=None if has_header or request.options.header else "image",
+        path_column=None if has_header or file.header else file.path_column,
         split_column="split" if "split" in header and not has_header else None,
     )
 
 
-@dataclass(frozen=True)
-class _Body:
-    """The rows below the header."""
+def _find_separator(file: TableFile) -> _Sample | None:
+    """Gives the sample under the separator that fits best, or None if there is none."""
 
-    request: Request
-    data: bytes
-    separator: str
-    skipped_lines: int
+    def fit(sample: _Sample) -> tuple[int, int]:
+        rows, width = [row for row in sample.rows if len(row) > 1], sample.width
+        telling = sum(file.has_path(row) + 2 * bool(file.count_column_names(row)) for row in rows)
+        return telling, sum(len(row) == width for row in rows)
 
-    def parse_quickly(self, header: list[str], width: int) -> list[Cells] | None:
-        """Parses in bulk. None for an irregular text, which Arrow refuses or would misread."""
-        has_quotes = b'"' in self.data
-        if has_quotes and f'{self.separator} "'.encode() in self.data:
-            return None
-        keys = [str(position) for position in range(width)]
-        try:
-            columns: list[Cells] = pyarrow.csv.read_csv(
-                pa.BufferReader(pa.py_buffer(self.data)[self._stream().tell() :]),
-                pyarrow.csv.ReadOptions(column_names=keys, block_size=_BLOCK_BYTES),
-                pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=has_quotes),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
-            ).columns
-        except pa.ArrowInvalid:
-            return None
-        # Arrow lets a quote that is never closed swallow the lines below it.
-        if has_quotes and any(pc.any(pc.match_substring(each, "\n")).as_py() for each in columns):
-            return None
-        surplus_is_empty = all(cells.is_empty(each).all() for each in columns[len(header) :])
-        return columns[: len(header)] if surplus_is_empty else None
+    best = max((_sample(file, separator) for separator in _SEPARATORS), key=fit)
+    telling, regular = fit(best)
+    if telling:
+        headed = len(best.rows[0]) > 1 and file.count_column_names(best.rows[0])
+        return best if headed or max(telling, regular) * 2 > len(best.rows) else None
+    spaced = any(file.has_path(cell.split()) for row in best.rows for cell in row)
+    return best if regular * 2 > len(best.rows) and not spaced else None
 
-    def parse(self, header: list[str]) -> list[Cells]:
-        return cells.from_rows(self._fitted_rows(header), len(header))
 
-    def _fitted_rows(self, header: list[str]) -> Iterator[list[str]]:
-        width, needed = len(header), _filled_width(header)
-        rows = _rows(self.request, self._stream(), self.separator, self.skipped_lines, strict=True)
-        for line, row in rows:
-            if len(row) < needed or _filled_width(row) > width:
-                raise DataError(
-                    f"{self.request.location}, line {line:,}: {counted(len(row), 'cell')} "
-                    f"({quoted(row)}) under {counted(needed, 'column')} ({quoted(header)}). Give "
-                    f"the row a cell for each, and quote any that holds {self.separator!r}."
-                )
-            yield row[:width] + [""] * (width - len(row))
+def _sample(file: TableFile, separator: str) -> _Sample:
+    numbered = list(itertools.islice(_rows(file, separator, 0, strict=False), _SAMPLE_ROWS))
+    return _Sample(separator, [row for _, row in numbered], [line for line, _ in numbered])
 
-    def _stream(self) -> io.BytesIO:
-        stream = io.BytesIO(self.data)
-        for _ in range(self.skipped_lines):
-            stream.readline()
-        return stream
+
+def _find_header(file: TableFile, rows: Sequence[Row], width: int) -> tuple[int, bool]:
+    """Gives the position of the first row that is no title, and whether it is a header."""
+
+    def is_data(row: Row) -> bool:
+        return file.has_path(row) and not (row[0].startswith("# ") and len(row) < width)
+
+    def is_title(row: Row) -> bool:
+        return width > 1 and _filled_width(row) == 1
+
+    top = rows[:_MAX_TITLE_ROWS]
+    first_path = next((at for at, row in enumerate(top) if is_data(row)), None)
+    if file.header and file.is_main:
+        given = [folded(name) for name in file.header]
+        if [folded(cell) for cell in rows[0]][: len(given)] == given:
+            return 0, True
+        if first_path == 1 and file.count_column_names(rows[0]):
+            raise UsageError(
+                f"{file.location} has a header of its own: {quoted(rows[0], 10)}. Leave out "
+                "--header, and choose columns with --image-column and --label-column."
+            )
+        return 0, False
+    candidates = [at for at, row in enumerate(top[:first_path]) if not is_title(row)]
+    if not candidates:
+        return first_path or 0, False
+    best = max(candidates, key=lambda at: file.count_column_names(rows[at]))
+    if file.count_column_names(rows[best]):
+        return best, True
+    if first_path is not None:
+        fullest = max(candidates, key=lambda at: sum(bool(cell.strip()) for cell in rows[at]))
+        return fullest, not _is_like(file, rows[fullest], rows[first_path:])
+    # Names without extensions under no known header. A lone column can only be the paths;
+    # otherwise their column must be named, so a data row taken for a header is found out.
+    return candidates[0], width > 1 and len(file.header) != width
+
+
+def _is_like(file: TableFile, row: Row, data: Sequence[Row]) -> bool:
+    """Whether a row that names no file is data all the same, with its path left out."""
+    if len(row) != 2 or len(data[0]) != 2 or list(row) == ["0", "1"]:  # pandas' default header
+        return False
+    path, label = (0, 1) if file.has_path(data[0][:1]) else (1, 0)
+    labels = {each[label] for each in data if len(each) == 2} - {""}
+    return not row[path].strip() or row[label] in labels or row[label].isdecimal()
+
+
+def _parse_regular(
+    file: TableFile, separator: str, skipped_lines: int, header: Row, width: int
+) -> list[Cells] | None:
+    """Parses in bulk. None for an irregular text, which Arrow refuses or would misread."""
+    has_quotes = b'"' in file.text
+    if has_quotes and f'{separator} "'.encode() in file.text:
+        return None
+    keys = [str(position) for position in range(width)]
+    try:
+        columns: list[Cells] = pyarrow.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(file.text)[_below(file, skipped_lines).tell() :]),
+            pyarrow.csv.ReadOptions(column_names=keys, block_size=_BLOCK_BYTES),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
+        ).columns
+    except pa.ArrowInvalid:
+        return None
+    # Arrow lets a quote that is never closed swallow the lines below it.
+    if has_quotes and any(pc.any(pc.match_substring(each, "\n")).as_py() for each in columns):
+        return None
+    surplus_is_empty = all(cells.is_empty(each).all() for each in columns[len(header) :])
+    return columns[: len(header)] if surplus_is_empty else None
+
+
+def _fitted_rows(file: TableFile, separator: str, skipped_lines: int, header: Row) -> Iterator[Row]:
+    """Far slower than Arrow, but takes ragged rows and padded quotes, and knows a fault's line."""
+    width, needed = len(header), _filled_width(header)
+    for line, row in _rows(file, separator, skipped_lines, strict=True):
+        if len(row) < needed or _filled_width(row) > width:
+            raise DataError(
+                f"{file.location}, line {line:,}: {counted(len(row), 'cell')} "
+                f"({quoted(row)}) under {counted(needed, 'column')} ({quoted(header)}). Give "
+                f"the row a cell for each, and quote any that holds {separator!r}."
+            )
+        yield row[:width] + [""] * (width - len(row))
 
 
 def _rows(
-    request: Request, stream: io.BytesIO, separator: str, skipped_lines: int, *, strict: bool
+    file: TableFile, separator: str, skipped_lines: int, *, strict: bool
 ) -> Iterator[tuple[int, list[str]]]:
     """Yields each row that is not blank, with the number of its last line."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    lines = map(bytes.decode, stream)
+    lines = map(bytes.decode, _below(file, skipped_lines))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = skipped_lines
     try:
@@ -151,8 +183,8 @@ def _rows(
             if _filled_width(row):
                 yield line, row
     except csv.Error as error:
-        place = f"{request.location}, line {line + 1:,}"
-        if not strict or (request.head and "end of data" in str(error)):
+        place = f"{file.location}, line {line + 1:,}"
+        if not strict or (file.head and "end of data" in str(error)):
             return  # a sample or a head may stop anywhere; the whole read has the last word
         if "field limit" in str(error):
             raise cell_too_long(place) from None
@@ -162,22 +194,19 @@ def _rows(
         ) from None
 
 
-def _sample(request: Request, data: bytes, separator: str) -> Sample:
-    rows = _rows(request, io.BytesIO(data), separator, 0, strict=False)
-    numbered = list(itertools.islice(rows, _SAMPLE_ROWS))
-    return Sample(separator, [row for _, row in numbered], [line for line, _ in numbered])
+def _below(file: TableFile, skipped_lines: int) -> io.BytesIO:
+    stream = io.BytesIO(file.text)
+    for _ in range(skipped_lines):
+        stream.readline()
+    return stream
 
 
-def _headed(request: Request, sample: Sample) -> bool:
-    return len(sample.rows[0]) > 1 and bool(request.count_column_names(sample.rows[0]))
-
-
-def _filled_width(row: list[str]) -> int:
+def _filled_width(row: Row) -> int:
     """Counts cells up to the last that holds something."""
     return next((len(row) - at for at, cell in enumerate(reversed(row)) if cell.strip()), 0)
 
 
-def _without_filler(columns: list[Cells], header: list[str], has_header: bool) -> list[Cells]:
+def _without_filler(columns: list[Cells], header: Row, has_header: bool) -> list[Cells]:
     """Drops rows of empty cells, and the header where tables that were joined repeat it."""
     blank = np.ones(len(columns[0]), np.bool_)
     repeat = np.full(len(columns[0]), has_header)

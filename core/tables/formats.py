@@ -1,51 +1,56 @@
-"""Reads a table in whichever format its content shows."""
+"""Reads a table in whichever format its content shows: Parquet, JSON Lines, CSV or a list."""
 
+import contextlib
+import io
+import json
 import re
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from shardmill.errors import DataError, UsageError
 from shardmill.storage import storage_for
-from shardmill.tables.delimited import find_separator, read_delimited
-from shardmill.tables.headers import Request
-from shardmill.tables.jsonlines import read_json_lines
-from shardmill.tables.lists import read_list
-from shardmill.tables.parquet import PARQUET_MAGIC, read_parquet
-from shardmill.tables.table import Remarks, Table, check_cell_lengths
-from shardmill.tables.text import read_text
+from shardmill.tables import cells
+from shardmill.tables.cells import Cells
+from shardmill.tables.delimited import read_csv
+from shardmill.tables.table import (
+    Table,
+    check_cell_lengths,
+    check_rows,
+    excerpt,
+    folded,
+    name_columns,
+    quoted,
+)
+from shardmill.tables.text import TableFile
+from shardmill.wording import counted
 
-_JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*["}]')
 _WORKBOOK_NAME = re.compile(r"\.(xls[xmb]?|ods|numbers)$", re.IGNORECASE)
-_ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_ZIP, _OLD_OFFICE, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
+_HEAD_ROWS = 10_000
+_JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*["}]')
+_COCO_KEY = re.compile(rb'"(images|annotations|licenses)"\s*:\s*\[\s*\{')
+# Numbers stay as they are written, so that they are typed like any other table's.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+_SAMPLE_LINES = 100
+_PATH_THEN_WORD = r"^(?P<path>.*?)(?:[ \t]+(?P<rest>[^ \t]+))?$"
 
 
-def read_table(request: Request, remarks: Remarks) -> Table:
-    location = request.location
-    storage = storage_for(location)
-    if storage.stat(location) is None:
-        raise UsageError(f"There is no file {location}. Check the path.")
-    start = storage.read(location, 0, 2048)
-    _refuse_containers(location, start)
-    if start.startswith(PARQUET_MAGIC):
-        table = read_parquet(location, head=request.head)
-    else:
-        table = _read_text_table(request, remarks)
+def read_table(file: TableFile) -> Table:
+    if storage_for(file.location).stat(file.location) is None:
+        raise UsageError(f"There is no file {file.location}. Check the path.")
+    table = next(found for read in _READERS if (found := read(file)) is not None)
     if not len(table):
-        raise _no_rows(location)
+        raise file.no_rows()
     check_cell_lengths(table)
     return table
 
 
-def _read_text_table(request: Request, remarks: Remarks) -> Table:
-    data = read_text(request.location, request.options.encoding, remarks, head=request.head)
-    if not re.search(r"[^\s,;|\"]", data[: 1 << 20].decode(errors="ignore")):
-        raise _no_rows(request.location)
-    if _JSON_START.match(data) or request.location.lower().endswith(".jsonl"):
-        return read_json_lines(request.location, data)
-    if sample := find_separator(request, data):
-        return read_delimited(request, data, sample, remarks)
-    return read_list(request, data, remarks)
-
-
-def _refuse_containers(location: str, start: bytes) -> None:
+def _refuse_containers(file: TableFile) -> None:
+    location, start = file.location, file.start
     if not start.startswith((_ZIP, _OLD_OFFICE)):
         return
     marks = (_OLD_OFFICE, b"[Content_Types].xml", b"xl/", b"opendocument.spreadsheet")
@@ -56,5 +61,231 @@ def _refuse_containers(location: str, start: bytes) -> None:
     raise DataError(f"{location} is a zip archive. Unpack it, and give the table or folder in it.")
 
 
-def _no_rows(location: str) -> DataError:
-    return DataError(f"{location} has no rows. Give a table with one row for each image.")
+def declared_rows(location: str) -> int:
+    """The rows that a Parquet file's footer gives, and 0 for any other source."""
+    storage = storage_for(location)
+    if not (storage.stat(location) and storage.read(location, 0, 4) == _PARQUET):
+        return 0
+    with _open_parquet(location) as reader:
+        return _rows_of(reader)
+
+
+def _read_parquet(file: TableFile) -> Table | None:
+    if not file.start.startswith(_PARQUET):
+        return None
+    location, head = file.location, file.head
+    with _open_parquet(location) as reader:
+        check_rows(_rows_of(reader), location, planned_here=not head)
+        if head and reader.metadata.num_rows:
+            table = pa.table(next(reader.iter_batches(_HEAD_ROWS, use_threads=False)))
+        else:
+            table = reader.read(use_threads=False)
+        table.validate(full=True)
+        names = [name.strip() or f"Unnamed: {at}" for at, name in enumerate(table.column_names)]
+    columns = [_plain(column) for column in table.columns]
+    return Table(location, name_columns(location, names, columns), typed=True)
+
+
+@contextlib.contextmanager
+def _open_parquet(location: str) -> Iterator[pq.ParquetFile]:
+    with storage_for(location).open(location) as file:
+        try:
+            # No threads: Arrow's would call back into the Python file while the process exits.
+            yield pq.ParquetFile(file, pre_buffer=False)
+        except (pa.ArrowException, UnicodeError, OSError) as error:
+            if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                raise  # the machine's fault or the storage's, not the file's
+            raise DataError(
+                f"{location} is a truncated or damaged Parquet file ({error}). Copy it again."
+            ) from None
+
+
+def _rows_of(reader: pq.ParquetFile) -> int:
+    groups = map(reader.metadata.row_group, range(reader.num_row_groups))
+    return sum(group.num_rows for group in groups)
+
+
+def _plain(column: Cells) -> Cells:
+    if pa.types.is_dictionary(column.type):
+        return column.cast(column.type.value_type)
+    if column.type in (pa.float32(), pa.float64()):
+        # NaN is how a column of numbers has an empty cell.
+        return pc.if_else(pc.is_nan(column), pa.scalar(None, column.type), column)
+    return column
+
+
+def _read_json_lines(file: TableFile) -> Table | None:
+    """One object a line, whose keys are the columns."""
+    location = file.location
+    if not (_JSON_START.match(file.text) or location.lower().endswith(".jsonl")):
+        return None
+    values: dict[str, list[Any]] = {}
+    count = 0
+    for record in _records(location, file.text):
+        for key, value in record.items():
+            column = values.setdefault(key, [])
+            column.extend([None] * (count - len(column)))
+            column.append(value)
+        count += 1
+    try:
+        columns = {
+            key.encode().decode(): _to_cells(column + [None] * (count - len(column)))
+            for key, column in values.items()
+        }
+    except UnicodeError:
+        raise DataError(
+            f"{location} holds a \\u escape that is half a character. Write the file again."
+        ) from None
+    return Table(location, columns, sparse=True)
+
+
+def _records(location: str, data: bytes) -> Iterator[dict[str, Any]]:
+    for number, line in enumerate(io.BytesIO(data), start=1):
+        if not (text := line.decode().strip()):
+            continue
+        try:
+            record: Any = _DECODER.decode(text)
+        except (ValueError, RecursionError):
+            record = None
+        is_object = isinstance(record, dict)
+        has_list = is_object and isinstance(record.get("images"), list)
+        is_coco = has_list and ("annotations" in record or "categories" in record)
+        if is_coco or (not is_object and _COCO_KEY.search(data)):
+            raise DataError(
+                f"{location} is a COCO annotation file, which describes objects and not whole "
+                "images. Make a CSV of it with one row for each image: its file_name and its label."
+            )
+        if not is_object:
+            raise DataError(
+                f"{location}, line {number:,}: {excerpt(text)} is not a whole JSON object. "
+                'Write JSON Lines, with one object such as {"image": "a.jpg", "label": 1} a line.'
+            )
+        yield record
+
+
+def _to_cells(values: list[Any]) -> Cells:
+    if not any(isinstance(value, list) for value in values):
+        return pa.chunked_array([pa.array(map(_to_text, values), pa.large_string())])
+    lists = (each if isinstance(each, list) else [] if each is None else [each] for each in values)
+    items = [[_to_text(item) for item in each] for each in lists]
+    return pa.chunked_array([pa.array(items, pa.list_(pa.string()))])
+
+
+def _to_text(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+
+
+def _read_list(file: TableFile) -> Table:
+    """Lines parted by spaces: bare paths, "path label" and CelebA's attribute list."""
+    lines = pa.array([file.text], pa.large_binary()).cast(pa.large_string())
+    lines = pc.utf8_trim_whitespace(pc.split_pattern(lines, "\n").flatten())
+    lines = pa.chunked_array([lines.filter(pc.not_equal(lines, ""))])
+    top: list[str] = lines[:_SAMPLE_LINES].to_pylist()
+    has_count = (
+        len(top) > 2 and bool(re.fullmatch(r"[0-9]{1,12}", top[0])) and _heads(file, top[1:])
+    )
+    start = int(has_count)
+    while start < len(top) - 1 and top[start].startswith("# "):
+        start += 1
+    header = _own_header(file, top[start:])
+    lines = lines[start + bool(header) :]
+    if has_count and not file.head and int(top[0]) != len(lines):
+        file.remarks.warnings.append(
+            f"{file.location} says on its first line that it has {int(top[0]):,} rows, "
+            f"but it has {len(lines):,}."
+        )
+    invented = not header and not (file.header and file.is_main)
+    if invented:
+        columns = _path_and_rest(file, lines)
+        if cells.is_empty(columns[1][:_SAMPLE_LINES]).all():
+            del columns[1]
+        sample = list(zip(*(each[:_SAMPLE_LINES].to_pylist() for each in columns), strict=True))
+        header = file.invent_header(sample, len(columns))
+    else:
+        header = header or list(file.header)
+        columns = _split(file, lines, header)
+    return Table(
+        file.location,
+        name_columns(file.location, header, columns),
+        path_column=file.path_column if invented and file.path_column in header else None,
+    )
+
+
+def _heads(file: TableFile, lines: list[str]) -> bool:
+    """Whether the first line stands above lines that name files, and names none itself."""
+    named = [file.has_path(line.replace('"', "").split()) for line in lines]
+    return len(named) > 1 and not named[0] and all(named[1:])
+
+
+def _own_header(file: TableFile, lines: list[str]) -> list[str]:
+    first = lines[0].strip('"')
+    words = first.split()
+    if file.has_path(words):
+        return []
+    if file.count_column_names([first]):
+        return [first]
+    known = file.count_column_names(words)
+    if file.header and file.is_main:
+        return words if known == len(words) == len(file.header) else []
+    if known == len(words):
+        return words
+    if not _heads(file, lines):
+        return []
+    if all(file.is_path(line.strip('"')) for line in lines[1:]):
+        return [first]
+    if any(re.fullmatch(r"-?[0-9.]+", word) for word in words):
+        return []  # a row whose path has no extension
+    # CelebA's header has no name for the file column.
+    lacks_one = len(words) == len(lines[1].split()) - 1 and not known
+    return [file.path_column, *words] if lacks_one else words
+
+
+def _path_and_rest(file: TableFile, lines: Cells) -> list[Cells]:
+    # A path ends at its extension, so both it and the label may hold spaces.
+    parts = pc.extract_regex(lines, rf"^(?P<path>.*?{file.extension}\"?)(?:[ \t]+(?P<rest>.*))?$")
+    if parts.null_count:
+        parts = pc.coalesce(parts, pc.extract_regex(lines, _PATH_THEN_WORD))
+    return [_unquoted(pc.struct_field(parts, name)) for name in ("path", "rest")]
+
+
+def _unquoted(column: Cells) -> Cells:
+    if not pc.any(pc.starts_with(column, '"')).as_py():
+        return column
+    return pc.replace_substring_regex(column, '^"(.*)"$', r"\1")
+
+
+def _split(file: TableFile, lines: Cells, header: list[str]) -> list[Cells]:
+    position = next((at for at, name in enumerate(header) if folded(name) in file.path_names), 0)
+    if len(header) == 1:
+        return [_unquoted(lines)]
+    if len(header) == 2 and position == 0:
+        return _path_and_rest(file, lines)
+    words = pc.utf8_split_whitespace(lines)
+    if pc.all(pc.equal(pc.list_value_length(words), len(header))).as_py():
+        return [pc.list_element(words, at).cast(pa.string()) for at in range(len(header))]
+    return cells.from_rows(_split_words(file, lines, header, position), len(header))
+
+
+def _split_words(
+    file: TableFile, lines: Cells, header: list[str], position: int
+) -> Iterator[list[str]]:
+    """Gives each column a word, and the path at `position` whatever is left."""
+    for number, scalar in enumerate(lines, start=1):
+        line = scalar.as_py()
+        *before, rest = line.split(None, position) or [""]
+        row = before + rest.rsplit(None, len(header) - position - 1)
+        if len(row) != len(header) or _is_misaligned(file, row[position]):
+            raise DataError(
+                f"{file.location}, row {number:,}: {excerpt(line)} does not fit the "
+                f"{counted(len(header), 'column')} {quoted(header)}. Give it a value for each."
+            )
+        yield row
+
+
+def _is_misaligned(file: TableFile, path: str) -> bool:
+    return not file.is_path(path) and file.has_path(path.split())
+
+
+# Each gives None for a file that is not of its format. Binary ones come first, as the rest ask for
+# the file's text, and any text is a list.
+_READERS = (_refuse_containers, _read_parquet, _read_json_lines, read_csv, _read_list)

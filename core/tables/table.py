@@ -1,6 +1,8 @@
-"""A source's cells under their column names, whatever file they were read from."""
+"""Cells under their column names, whatever file they were read from, and their limits."""
 
+import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,12 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError, UsageError, first_few, suggest
-from shardmill.limits import MAX_CELL_CHARACTERS
-from shardmill.sources.names import folded
+from shardmill.limits import MAX_CELL_CHARACTERS, MAX_ROWS
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells, Mask
+from shardmill.wording import byte_size
 
 _INDEX_COLUMN = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
+# Well under what the leanest source takes, so that nothing that would fit is refused.
+_LEAST_BYTES_A_ROW = 48
+_FIX = "Divide the rows among several datasets"
 
 
 @dataclass
@@ -33,8 +38,8 @@ class Table:
         typed: whether the file declares its columns' types, so that "7" is meant as text.
         decimal_comma: whether the file is of a kind in which "1,5" is a number.
         sparse: whether a later row may bring a column that earlier ones lack.
-        listed: whether the image column comes from a folder's listing, and so is exact.
-        image_column, split_column: the columns to which the layout itself gives these roles.
+        listed: whether the path column comes from a folder's listing, and so is exact.
+        path_column, split_column: the columns to which the layout itself gives these roles.
         unlabelled: the rows that the layout gives no label.
     """
 
@@ -44,7 +49,7 @@ class Table:
     decimal_comma: bool = False
     sparse: bool = False
     listed: bool = False
-    image_column: str | None = None
+    path_column: str | None = None
     split_column: str | None = None
     unlabelled: Mask | None = None
 
@@ -98,10 +103,20 @@ class Table:
     def text(self, name: str) -> Cells:
         """Like `raw_text`, without the spaces around a cell."""
         column = self.raw_text(name)
-        return column if self.listed and name == self.image_column else cells.trimmed(column)
+        return column if self.listed and name == self.path_column else cells.trimmed(column)
 
     def place(self, index: int) -> str:
         return f"{self.location}, row {index + 1:,}"
+
+
+def composed(text: str) -> str:
+    """Gives accents one spelling: macOS stores them apart from their letters."""
+    return unicodedata.normalize("NFC", text)
+
+
+def folded(name: str) -> str:
+    """Gives "Patient ID", "patient_id" and "PatientId" one spelling."""
+    return re.sub(r"[\s_-]+", "", composed(name).casefold())
 
 
 def quoted(values: Sequence[str], limit: int = 5) -> str:
@@ -141,3 +156,20 @@ def cell_too_long(place: str) -> DataError:
         f"{place}: a cell is longer than the limit of {MAX_CELL_CHARACTERS:,} characters. "
         "Shorten it, or look for a quote that is never closed."
     )
+
+
+def check_rows(count: int, place: str, *, planned_here: bool = True) -> None:
+    """`count` may be a part of the rows. A launcher's memory says nothing about a worker's."""
+    if count > MAX_ROWS:
+        raise DataError(
+            f"{place}: at least {count:,} rows, and a dataset's limit is {MAX_ROWS:,}. {_FIX}."
+        )
+    if planned_here and (needed := count * _LEAST_BYTES_A_ROW) > (memory := _memory()):
+        raise DataError(
+            f"{place}: at least {count:,} rows, which take over {byte_size(needed)} of memory to "
+            f"plan, and this machine has {byte_size(memory)}. {_FIX}, or use a larger machine."
+        )
+
+
+def _memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -1,12 +1,16 @@
-"""Reads a text file as UTF-8, whatever its encoding, line ends and compression."""
+"""A table's file, and its text as UTF-8 whatever its encoding, line ends and compression."""
 
 import codecs
 import contextlib
+import functools
 import gzip
 import io
+import json
 import re
+import statistics
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
@@ -14,34 +18,73 @@ import numpy as np
 from shardmill.errors import DataError
 from shardmill.limits import MAX_CELL_CHARACTERS
 from shardmill.storage import storage_for
-from shardmill.tables.capacity import check_rows
-from shardmill.tables.table import Remarks, cell_too_long
+from shardmill.tables.table import Remarks, cell_too_long, check_rows, folded
+
+Row = Sequence[str]
 
 HEAD_BYTES = 4 << 20
 _MAX_LINE_BYTES = 16 * MAX_CELL_CHARACTERS
 # A longer text has its lines counted before more of it is kept.
 _UNCOUNTED_BYTES = 256 << 20
 _GZIP = b"\x1f\x8b"
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-# The first byte beyond ASCII decides, so that a file's head and its whole are read alike.
-_STARTS_AS_UTF8 = re.compile(
-    rb"[\x00-\x7f]*+([\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3})"
-)
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """A table whose rows name files, and what its caller knows of it.
+
+    Attributes:
+        head: whether the first rows are enough.
+        is_main: whether `header` must fit it. Other tables take it if it does.
+        known_names: folded names that mark a row as the header.
+        path_names: those of them that the column of paths may have.
+        path_column: what that column is called if the file gives it no name.
+        extension: a pattern for the end of a path, which marks a row as data.
+        invent_header: names the columns of a table that has no header, from its rows and width.
+    """
+
+    location: str
+    remarks: Remarks
+    head: bool
+    is_main: bool
+    encoding: str | None
+    header: Row
+    known_names: Collection[str]
+    path_names: Collection[str]
+    path_column: str
+    extension: str
+    invent_header: Callable[[Sequence[Row], int], list[str]]
+
+    @functools.cached_property
+    def start(self) -> bytes:
+        return storage_for(self.location).read(self.location, 0, 2048)
+
+    @functools.cached_property
+    def text(self) -> bytes:
+        text = read_text(self.location, self.encoding, self.remarks, head=self.head)
+        if not re.search(r"[^\s,;|\"]", text[: 1 << 20].decode(errors="ignore")):
+            raise self.no_rows()
+        return text
+
+    def no_rows(self) -> DataError:
+        return DataError(f"{self.location} has no rows. Give a table with one row for each image.")
+
+    def count_column_names(self, row: Row) -> int:
+        return sum(folded(cell) in self.known_names for cell in row)
+
+    def is_path(self, cell: str) -> bool:
+        return bool(re.search(self.extension + r"\Z", cell))
+
+    def has_path(self, row: Row) -> bool:
+        return any(self.is_path(cell.strip()) for cell in row)
 
 
 def read_text(location: str, encoding: str | None, remarks: Remarks, *, head: bool) -> bytes:
     """Gives UTF-8 with line feeds. With `head`, only the whole lines of the first few megabytes."""
     data, whole = _read_bytes(location, head)
-    encoding = _marked_encoding(data) or encoding or _unmarked_encoding(location, data, remarks)
-    if encoding != "utf-8" or not (data.isascii() or b"\0" in data):
-        data = _recode(location, data, encoding, whole)
+    # ASCII is UTF-8 already, which spares most tables the decoder's import and its copy.
+    if encoding or not data.isascii() or b"\0" in data:
+        data = _as_utf8(location, data, encoding, remarks)
     if b"\0" in data:
         raise DataError(
             f"{location} holds binary data, so it is no table. Give a CSV, Parquet or JSON Lines "
@@ -51,6 +94,59 @@ def read_text(location: str, encoding: str | None, remarks: Remarks, *, head: bo
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     # DOS programs end a file with Ctrl-Z.
     return data.removesuffix(b"\x1a") if whole else data[: data.rfind(b"\n") + 1]
+
+
+def _as_utf8(location: str, data: bytes, encoding: str | None, remarks: Remarks) -> bytes:
+    from bs4 import UnicodeDammit
+
+    # json judges by one character, and a table's first need not be ASCII.
+    starts = range(0, min(len(data), 400) or 1, 2)
+    usual = statistics.mode(json.detect_encoding(data[at : at + 2]) for at in starts)
+    # Latin-1 takes any bytes, so no declaration and no installed guesser is ever consulted.
+    decoded = UnicodeDammit(data, user_encodings=[encoding or usual, "cp1252", "latin-1"])
+    expected, used = decoded.tried_encodings[0][0], decoded.original_encoding
+    if used in ("utf-16", "utf-32"):  # named for a file with no mark, of which they make nonsense
+        raise _not_text(location, "", expected)
+    if used != expected and not (expected == "utf-8" and b"\0" in data):  # refused as binary
+        valid = _valid_start(decoded.markup, expected)
+        is_known = encoding or decoded.detector.sniffed_encoding or usual != "utf-8"
+        # Windows-1252 would garble any UTF-8 above a stray byte.
+        if is_known or used != "cp1252" or not valid.isascii():
+            raise _not_text(location, valid, expected)
+        remarks.warnings.append(
+            f"{location} is not UTF-8, and was read as Windows-1252. "
+            "If its accents come out wrong, give --encoding."
+        )
+    text = decoded.unicode_markup or ""
+    try:
+        data = decoded.markup if used == "utf-8" else text.encode()
+    except UnicodeEncodeError as error:  # UTF-7 can spell half a character
+        raise _not_text(location, text[: error.start], expected) from None
+    # Files that were joined end to end have a mark at each seam.
+    return data.replace(codecs.BOM_UTF8, b"")
+
+
+def _valid_start(data: bytes, encoding: str) -> str:
+    try:
+        return data.decode(encoding)
+    except UnicodeError as error:
+        return data[: getattr(error, "start", 0)].decode(encoding, "ignore")
+
+
+def _not_text(location: str, valid_start: str, encoding: str) -> DataError:
+    line = valid_start.count("\n") + 1
+    return DataError(
+        f"{location}, line {line:,}: this is not {encoding} text. "
+        "Name the file's encoding with --encoding, or save it as UTF-8."
+    )
+
+
+def _whole_characters(head: bytes) -> bytes:
+    if b"\0" not in head:
+        return head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
+    # Wide text: bytes below 128 are no half of a surrogate pair.
+    ends = range(len(head), 0, -4)
+    return head[: next((end for end in ends if head[end - 2 : end].isascii()), 0)]
 
 
 def _read_bytes(location: str, head: bool) -> tuple[bytes, bool]:
@@ -65,7 +161,7 @@ def _read_bytes(location: str, head: bool) -> tuple[bytes, bool]:
             if open_line > _MAX_LINE_BYTES:
                 raise cell_too_long(f"{location}, from byte {max(data.tell() - open_line, 0):,}")
             if head and last_break >= 0 and len(block) == HEAD_BYTES:
-                return data.getvalue(), False
+                return _whole_characters(data.getvalue()), False
             if data.tell() > _UNCOUNTED_BYTES and not is_counted:
                 _check_line_count(location)
                 is_counted = True
@@ -94,40 +190,3 @@ def _opened(location: str) -> Iterator[BinaryIO | gzip.GzipFile]:
             raise DataError(
                 f"{location} is a truncated or damaged gzip file ({error}). Copy it again."
             ) from None
-
-
-def _marked_encoding(data: bytes) -> str | None:
-    return next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
-
-
-def _unmarked_encoding(location: str, data: bytes, remarks: Remarks) -> str:
-    # Mostly-ASCII text in UTF-16 has a zero in every other byte.
-    even, odd = data[0:400:2], data[1:400:2]
-    for zeros, others, name in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if zeros.count(0) > len(zeros) / 2 > others.count(0) * 4:
-            return name
-    if data.isascii() or b"\0" in data or _STARTS_AS_UTF8.match(data):
-        return "utf-8"
-    remarks.warnings.append(
-        f"{location} is not UTF-8, and was read as Windows-1252. "
-        "If its accents come out wrong, give --encoding."
-    )
-    return "cp1252"
-
-
-def _recode(location: str, data: bytes, encoding: str, whole: bool) -> bytes:
-    decoder = codecs.getincrementaldecoder(encoding)()
-    recoded = io.BytesIO()
-    try:
-        for start in range(0, len(data), HEAD_BYTES):
-            last = whole and start + HEAD_BYTES >= len(data)
-            text = decoder.decode(data[start : start + HEAD_BYTES], last)
-            # Files that were joined end to end have a mark at each seam.
-            recoded.write(text.replace("\ufeff", "").encode())
-    except UnicodeError as error:
-        line = data[: start + getattr(error, "start", 0)].count(b"\n") + 1
-        raise DataError(
-            f"{location}, line {line:,}: this is not {encoding} text. "
-            "Name the file's encoding with --encoding, or save it as UTF-8."
-        ) from None
-    return recoded.getvalue()

@@ -9,7 +9,7 @@ import pytest
 
 from shardmill import DataError, Spec
 from shardmill.sources.loading import check_source, load_source
-from shardmill.tables import capacity, text
+from shardmill.tables import table, text
 
 from support.builds import shardmill
 from support.photos import manifest
@@ -53,8 +53,8 @@ def test_sources_add_up(tmp_path, make, suffix):
 
 
 def test_only_the_machine_that_plans_is_asked_for_its_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(capacity, "_memory", lambda: 8 * 10**9)
-    capacity.check_rows(100_000_000, "rows that fit")
+    monkeypatch.setattr(table, "_memory", lambda: 8 * 10**9)
+    table.check_rows(100_000_000, "rows that fit")
     source = array_of(tmp_path / "a.npy", 2**31 - 1)
     check_source(source, Spec())
     with pytest.raises(DataError, match=r"of memory to plan, and this machine has 8(\.0)? GB"):
@@ -63,7 +63,7 @@ def test_only_the_machine_that_plans_is_asked_for_its_memory(tmp_path, monkeypat
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_long_text_is_counted_before_it_is_parsed(tmp_path, monkeypatch, encoding):
-    monkeypatch.setattr(capacity, "MAX_ROWS", 5)
+    monkeypatch.setattr(table, "MAX_ROWS", 5)
     monkeypatch.setattr(text, "_UNCOUNTED_BYTES", 10)
     path = manifest(tmp_path / "list.csv", "image,label", [("a.png", 1)])
     lines = "image,label\r\n" + "a.png,1\r\n\r\n" * 5

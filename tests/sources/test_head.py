@@ -62,6 +62,17 @@ def test_only_the_start_is_read(desk, short_head):
         desk.table(content)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32", "gb18030"])
+def test_the_head_may_end_inside_a_character(desk, short_head, encoding):
+    named = {"encoding": encoding} if encoding == "gb18030" else {}
+    for shift in range(12):
+        content = f"image,étiquette{' ' * shift}\n" + "a.jpg,😀😀\n" * 1000
+        manifest = desk.table(
+            content.encode(encoding), head=True, label_column="étiquette", **named
+        )
+        assert manifest.rows.num_rows == 0
+
+
 def test_a_key_that_json_lines_bring_late_is_no_error(desk, short_head):
     content = '{"image": "a.jpg", "label": 1}\n' * 500 + '{"image": "b.jpg", "late": 1}\n'
     assert desk.table(content, columns="late", head=True).rows.num_rows == 0

@@ -150,6 +150,44 @@ def test_a_guessed_encoding_is_reported_and_can_be_named(desk):
     assert (manifest.classes, manifest.warnings) == ({"кот": 0}, ())
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("header", ["файл,метка", "一覧,種類"])
+def test_unmarked_utf16_need_not_start_with_ascii(desk, header, encoding):
+    content = CLEAN.replace("image,label", header).encode(encoding)
+    assert desk.columns(content) == desk.columns(CLEAN)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_mark_outranks_the_named_encoding_and_may_recur(desk, encoding):
+    content = CLEAN.encode(encoding) + "c.jpg,кот\n".encode(encoding)
+    rows = desk.columns(content, encoding="cp1251")
+    assert (rows["id"][2], rows["label_name"]) == ("c.jpg", ["chat", "éléphant", "кот"])
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "message"),
+    [
+        ("image,label\na.jpg,、、\n".encode("shift_jis"), None, "line 2: this is not utf-8"),
+        (b"<?xml encoding='koi8-r'?>\nimage,label\na.jpg,\x81\n", None, "line 3"),
+        (b"\xef\xbb\xbfimage,label\na.jpg,\xe9\n", None, "line 2: this is not utf-8"),
+        (CLEAN.encode("utf-16")[:-1], None, "line 3: this is not utf-16"),
+        (CLEAN.encode("utf-16-le")[:-1], None, "line 3: this is not utf-16"),
+        (CLEAN.encode("cp1252"), "utf-8", "line 3: this is not utf-8"),
+        (b"image,label\na.jpg,x\n", "utf-16", "line 1: this is not utf-16"),
+        (b"image,label\na.jpg,+2AA-\n", "utf-7", "line 2: this is not utf-7"),
+    ],
+    ids=range(8),
+)
+def test_bytes_that_do_not_fit_are_never_guessed_at(desk, monkeypatch, content, encoding, message):
+    monkeypatch.setattr("bs4.dammit._chardet_dammit", lambda _: pytest.fail("a guesser was asked"))
+    with pytest.raises(DataError, match=f"{message}.*--encoding"):
+        desk.table(content, encoding=encoding)
+
+
+def test_words_may_follow_a_closing_quote(desk):
+    assert desk.table('image,label\na.jpg,"big" cat\n').classes == {"big cat": 0}
+
+
 def test_a_quoted_cell_may_span_lines(desk):
     rows = desk.columns('image,label,text\na.jpg,x,"one \n\n""two"""\nb.jpg,y,\n', columns="text")
     assert rows["column:text"] == ['one \n\n"two"', ""]

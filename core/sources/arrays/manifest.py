@@ -19,8 +19,7 @@ from shardmill.sources.splitting import named_columns
 from shardmill.spec import Spec
 from shardmill.storage import storage_for
 from shardmill.tables import cells
-from shardmill.tables.capacity import check_rows
-from shardmill.tables.table import Remarks, Table
+from shardmill.tables.table import Remarks, Table, check_rows
 from shardmill.wording import byte_size
 
 _POSITION = "(position)"
