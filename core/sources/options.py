@@ -24,6 +24,16 @@ def _check_encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
+def _check_delimiter(text: str) -> str:
+    character = "\t" if text.lower() in ("\\t", "tab") else text
+    # A shell makes the letter t of an unquoted \t.
+    if len(character) != 1 or character.isalnum() or character in '"\r\n\0':
+        raise ValueError(
+            "give tab, or one character such as ';' that is no letter, digit, quote or line end"
+        )
+    return character
+
+
 class SourceOptions(Settings):
     """Source"""
 
@@ -45,6 +55,9 @@ class SourceOptions(Settings):
     header: Names = option((), "column names for a table that has none", "A,B")
     encoding: Annotated[str, AfterValidator(_check_encoding)] | None = option(
         None, "the tables' text encoding (default: UTF-8, UTF-16 or Windows-1252)", "NAME"
+    )
+    delimiter: Annotated[str, AfterValidator(_check_delimiter)] | None = option(
+        None, "the tables' separator: one character, or tab (default: found)", "CHAR"
     )
     decimal: DecimalMark | None = option(None, "the tables' decimal mark (default: found)")
     columns: Names = option((), "further columns to store, or 'all'", "A,B")

@@ -39,6 +39,7 @@ class Request:
             head=self.head,
             is_main=self.purpose == "main",
             encoding=options.encoding,
+            delimiter=options.delimiter,
             header=options.header,
             known_names=_USUAL_COLUMNS | {folded(name) for name in given if name},
             path_names={folded(options.image_column or ""), *names.IMAGE_COLUMNS[0]},

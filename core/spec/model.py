@@ -106,8 +106,8 @@ def with_array_defaults(spec: Spec) -> Spec:
 
 def stored_form(spec: Spec) -> dict[str, Any]:
     """The spec as dataset.json holds it: without locations, and with features kept apart."""
-    # `float64` is only a short way to write features.
-    keys = spec.model_dump(mode="json", exclude={*_LOCATIONS, "features", "float64"})
+    # `float64` is only a short way to write features, and what `delimiter` does shows in the rows.
+    keys = spec.model_dump(mode="json", exclude={*_LOCATIONS, "features", "float64", "delimiter"})
     if spec.export_images:
         keys["export_images"] = paths.name(spec.export_images)
     return keys

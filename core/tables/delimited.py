@@ -43,7 +43,7 @@ class _Sample:
 
 
 def read_csv(file: TableFile) -> Table | None:
-    if not (sample := _find_separator(file)):
+    if not (sample := _given_separator(file) or _find_separator(file)):
         return None
     start, has_header = _find_header(file, sample.rows, sample.width)
     rows = sample.rows[start:]
@@ -64,6 +64,23 @@ def read_csv(file: TableFile) -> Table | None:
         path_column=None if has_header or file.header else file.path_column,
         split_column="split" if "split" in header and not has_header else None,
     )
+
+
+def _given_separator(file: TableFile) -> _Sample | None:
+    if not file.delimiter:
+        return None
+    given = _sample(file, file.delimiter)
+    if any(len(row) > 1 for row in given.rows):
+        return given
+    if not (file.is_main and given.rows):
+        return None
+    # It has one column, unless a header shows otherwise.
+    if (found := _find_separator(file)) and any(map(file.count_column_names, found.rows)):
+        raise UsageError(
+            f"--delimiter is {file.delimiter!r}, but the columns of {file.location} are parted by "
+            f"{found.separator!r}. Give that, or leave --delimiter out."
+        )
+    return given
 
 
 def _find_separator(file: TableFile) -> _Sample | None:
@@ -138,6 +155,9 @@ def _parse_regular(
     """Parses in bulk. None for an irregular text, which Arrow refuses or would misread."""
     has_quotes = b'"' in file.text
     if has_quotes and f'{separator} "'.encode() in file.text:
+        return None
+    # Arrow's separator is one byte, and to it a run of spaces is several.
+    if not separator.isascii() or separator == " ":
         return None
     keys = [str(position) for position in range(width)]
     try:

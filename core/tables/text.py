@@ -35,7 +35,7 @@ class TableFile:
 
     Attributes:
         head: whether the first rows are enough.
-        is_main: whether `header` must fit it. Other tables take it if it does.
+        is_main: whether `delimiter` and `header` must fit it. Other tables take them if they do.
         known_names: folded names that mark a row as the header.
         path_names: those of them that the column of paths may have.
         path_column: what that column is called if the file gives it no name.
@@ -48,6 +48,7 @@ class TableFile:
     head: bool
     is_main: bool
     encoding: str | None
+    delimiter: str | None
     header: Row
     known_names: Collection[str]
     path_names: Collection[str]

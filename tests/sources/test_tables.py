@@ -10,7 +10,9 @@ import pytest
 from shardmill.errors import DataError, UsageError
 from shardmill.limits import MAX_CELL_CHARACTERS
 from shardmill.sources.manifest import ROW_SCHEMA
+from shardmill.spec import Spec
 from shardmill.spec.documents import read_preset
+from shardmill.spec.model import stored_form
 
 CLEAN = "image,label\na.jpg,chat\nb.jpg,éléphant\n"
 
@@ -186,6 +188,50 @@ def test_bytes_that_do_not_fit_are_never_guessed_at(desk, monkeypatch, content, 
 
 def test_words_may_follow_a_closing_quote(desk):
     assert desk.table('image,label\na.jpg,"big" cat\n').classes == {"big cat": 0}
+
+
+@pytest.mark.parametrize(
+    ("given", "written"),
+    [
+        (":", ":"),
+        ("§", "§"),
+        ("tab", "\t"),
+        ("TAB", "\t"),
+        ("\\t", "\t"),
+        ("\t", "\t"),
+        (" ", "  "),
+    ],
+)
+def test_a_given_delimiter_parts_the_cells(desk, given, written):
+    content = 'image/label\na.jpg/x,y;z\nb.jpg/"p/q"\n'.replace("/", written)
+    assert desk.columns(content, delimiter=given)["label_name"] == ["x,y;z", f"p{written}q"]
+
+
+@pytest.mark.parametrize("given", ["", ";;", "t", "comma", '"', "\n"])
+def test_a_delimiter_is_one_character(given):
+    with pytest.raises(UsageError, match=r"delimiter is .*give tab, or one character"):
+        Spec(delimiter=given)
+
+
+def test_a_source_without_the_delimiter_has_one_column(desk):
+    desk.touch("x,a.jpg")
+    assert desk.columns("x,a.jpg\n", delimiter="tab")["id"] == ["x,a.jpg"]
+    with pytest.raises(UsageError, match=r"--delimiter is ';', but .* parted by ','"):
+        desk.table(CLEAN, delimiter=";")
+
+
+def test_other_tables_take_the_delimiter_if_they_have_it(desk):
+    joins = [desk.write("one", "image:site\na.jpg:x,y\n"), desk.write("age.txt", "a.jpg 7\n")]
+    further = {"test": desk.write("test", "image,label\nb.jpg,dog\n")}
+    rows = desk.columns(
+        "image:label\na.jpg:cat\n", delimiter=":", join=joins, source=further, columns="site,age"
+    )
+    assert rows["label_name"] == ["cat", "dog"]
+    assert (rows["column:site"][0], rows["column:age"][0]) == ("x,y", 7)
+
+
+def test_the_delimiter_is_no_part_of_the_stored_spec():
+    assert stored_form(Spec(delimiter=":")) == stored_form(Spec())
 
 
 def test_a_quoted_cell_may_span_lines(desk):

@@ -25,7 +25,7 @@ from shardmill.wording import byte_size
 _POSITION = "(position)"
 _FOR_IMAGES_ONLY = (
     *("images", "image_column", "image_template", "header", "join", "mask_column", "label"),
-    *("resize", "format", "export_images", "columns"),
+    *("resize", "format", "export_images", "columns", "delimiter"),
 )
 
 
