@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable
 from typing import Literal
 
+from shardmill.wording import first_few
+
 Reason = Literal[
     "missing",
     "empty",
@@ -63,10 +65,3 @@ def suggest(value: str, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(value.casefold(), folded, n=1)
     guess = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
     return f"{guess}The choices are: {first_few(known, 45)}."
-
-
-def first_few(items: Iterable[object], limit: int = 5) -> str:
-    """Lists up to `limit` items and counts the rest."""
-    listed = list(items)
-    shown = ", ".join(str(item) for item in listed[:limit])
-    return f"{shown} and {len(listed) - limit:,} more" if len(listed) > limit else shown

@@ -1,6 +1,8 @@
 """Numbers and users' text, as messages show them."""
 
 import re
+import unicodedata
+from collections.abc import Iterable, Sequence
 
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -21,3 +23,29 @@ def byte_size(size: float) -> str:
 def printable(text: str) -> str:
     """Escapes every character that could steer a terminal. Line feeds stay."""
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def composed(text: str) -> str:
+    """Gives accents one spelling: macOS stores them apart from their letters."""
+    return unicodedata.normalize("NFC", text)
+
+
+def folded(name: str) -> str:
+    """Gives "Patient ID", "patient_id" and "PatientId" one spelling."""
+    return re.sub(r"[\s_-]+", "", composed(name).casefold())
+
+
+def quoted(values: Sequence[str], limit: int = 5) -> str:
+    """Lists users' values for a message."""
+    return first_few([excerpt(value) for value in values], limit)
+
+
+def excerpt(text: str) -> str:
+    return repr(text if len(text) <= 200 else text[:200] + "...")
+
+
+def first_few(items: Iterable[object], limit: int = 5) -> str:
+    """Lists up to `limit` items and counts the rest."""
+    listed = list(items)
+    shown = ", ".join(str(item) for item in listed[:limit])
+    return f"{shown} and {len(listed) - limit:,} more" if len(listed) > limit else shown

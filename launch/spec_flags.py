@@ -7,18 +7,18 @@ from pydantic.fields import FieldInfo
 
 from shardmill.spec import Spec, documents
 from shardmill.spec.model import overlay
-from shardmill.spec.options import FileOptions, ImageOptions, SourceOptions, SplitOptions
+from shardmill.spec.options import (
+    ADDS_UP,
+    REPEATS,
+    SECTIONS,
+    keys_with,
+)
 
 SOURCE_HELP = "a manifest, a folder of images, one image, a .npz or a folder of .npy files"
 
-_SECTIONS = (SourceOptions, ImageOptions, SplitOptions, FileOptions)
-_REPEATABLE = {"images", "join", "source", "file_name", "train_only"}
-# Given twice, these add up: keeping only the last --group would leak without a word.
-_COMMA_LISTS = {"label_column", "columns", "float64", "group", "splits", "shards"}
-
 
 def add_spec_flags(parser: argparse.ArgumentParser) -> None:
-    for section in _SECTIONS:
+    for section in SECTIONS:
         group = parser.add_argument_group(section.__doc__)
         for key, field in section.model_fields.items():
             _add_flag(group, key, field)
@@ -32,7 +32,7 @@ def spec_from(arguments: argparse.Namespace) -> Spec:
     if arguments.spec:
         keys = overlay(keys, documents.read_file(arguments.spec))
     flags = {key: value for key, value in vars(arguments).items() if key in Spec.model_fields}
-    flags |= {key: ",".join(flags[key]) for key in _COMMA_LISTS & flags.keys()}
+    flags |= {key: ",".join(flags[key]) for key in flags.keys() & keys_with(ADDS_UP)}
     return Spec(**overlay(keys, flags))
 
 
@@ -46,9 +46,9 @@ def _add_flag(group: Any, key: str, field: FieldInfo) -> None:
         settings["metavar"] = extra["metavar"] or "|".join(_choices(field.annotation))
         if isinstance(field.default, str | int):
             text += f" (default: {field.default})"
-    if key in _REPEATABLE:
+    if REPEATS in field.metadata:
         settings["action"], text = "append", f"{text}; may repeat"
-    if key in _COMMA_LISTS:
+    if ADDS_UP in field.metadata:
         settings["action"] = "append"
     group.add_argument(flag, help=text.replace("%", "%%"), **settings)
 

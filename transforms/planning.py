@@ -13,10 +13,9 @@ from shardmill.spec import Spec
 from shardmill.storage import paths
 from shardmill.transforms.plumbing import Pair, Spread, workspace_for
 from shardmill.transforms.stores import using_stores
-from shardmill.write.plan import Plan, cut_units, plan_shards
+from shardmill.write.plan import Plan, cut_units, in_lanes, plan_shards
 from shardmill.write.receipts import Receipt
 from shardmill.write.resume import open_workspace, resume_unit
-from shardmill.write.units import in_lanes
 
 
 class PlanShards(beam.PTransform):

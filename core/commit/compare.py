@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill import hashing
-from shardmill.errors import first_few
 from shardmill.format.entries import origins_of
 from shardmill.format.info import DatasetInfo
 from shardmill.format.published import Published
@@ -21,18 +20,11 @@ from shardmill.model.samples import Origin
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.spec.model import stored_form
+from shardmill.spec.options import FREE_ON_APPEND, IN_ROWS, keys_with
+from shardmill.wording import first_few
 
 _KEY = ["source", "id", "row_digest"]
 _BATCH_ROWS = 1 << 16
-# An append may change how its own files are cut and named, and how its own rows are read.
-_FREE_ON_APPEND = {
-    *("shards", "shard_records", "max_shard_size", "file_name", "first_index", "sharding"),
-    *("gzip_level", "check", "duplicates", "export_images", "label"),
-}
-# What these keys say shows in the rows, which are compared themselves.
-_SEEN_IN_ROWS = {"image_column", "image_template", "label_column", "label_type", "header"} | {
-    *("encoding", "decimal", "columns")
-}
 _MAYBE_OUT_OF_MEMORY = (
     "Insufficient memory|Out of memory|decoder error -[29]|could not create decoder object"
     "|failed to read next frame|Decoding of color planes failed"
@@ -51,7 +43,7 @@ class RowChanges:
 
 
 def spec_differences(info: DatasetInfo, spec: Spec, appending: bool) -> list[str]:
-    ignored = _SEEN_IN_ROWS | (_FREE_ON_APPEND if appending else set())
+    ignored = keys_with(IN_ROWS, FREE_ON_APPEND) if appending else keys_with(IN_ROWS)
     # A key that a later release added counts as having had its default.
     was, now = stored_form(Spec()) | info.spec, stored_form(spec)
     return [

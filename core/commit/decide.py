@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from shardmill.commit import compare
-from shardmill.errors import DataError, first_few
+from shardmill.errors import DataError
 from shardmill.format.info import DatasetInfo
 from shardmill.format.ownership import recognize_files, recognize_side_files
 from shardmill.format.published import Published, UnreadableTableError, damaged_files
@@ -15,7 +15,7 @@ from shardmill.sources.loading import load_source
 from shardmill.spec import Spec
 from shardmill.storage import storage_for
 from shardmill.storage.versions import Version
-from shardmill.wording import counted
+from shardmill.wording import counted, first_few
 
 _RECORD_FILE = re.compile(r"[^.].*\.tfrec", re.IGNORECASE)
 
@@ -122,7 +122,7 @@ def _decide_append(source: str, spec: Spec, published: Published, workspace: Wor
     ]
     has_work = rows.added or rows.mended or compare.doubtful_rejects(published)
     action: Literal["appended", "nothing_new"] = "appended" if has_work else "nothing_new"
-    compared = {file.version for files in manifest.arrays.values() for file in files.values()}
+    compared = {file.version for files in manifest.arrays.values() for file in files.values()}  # type: ignore[attr-defined]  # noqa: E501
     return Decision(action, old, len(rows.vanished), tuple(warnings), frozenset(compared))
 
 

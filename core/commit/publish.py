@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
 
 from shardmill.commit.journal import Journal, settle
-from shardmill.errors import DataError, first_few
+from shardmill.errors import DataError
 from shardmill.format import names, runs
 from shardmill.format.info import DatasetInfo
 from shardmill.format.ownership import is_marked
@@ -16,6 +16,7 @@ from shardmill.format.snapshot import Snapshot
 from shardmill.format.workspace import Workspace
 from shardmill.storage import retry
 from shardmill.storage.protocol import LockedError, LostLockError
+from shardmill.wording import first_few
 
 
 @contextlib.contextmanager

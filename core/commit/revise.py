@@ -10,7 +10,7 @@ from shardmill import hashing
 from shardmill.commit.exports import carry_exports
 from shardmill.commit.journal import attempts, settle
 from shardmill.commit.publish import publish, remove_report
-from shardmill.errors import DataError, first_few
+from shardmill.errors import DataError
 from shardmill.format import runs
 from shardmill.format.info import ClassInfo, DatasetInfo, ShardInfo, SplitInfo
 from shardmill.format.snapshot import Snapshot
@@ -20,6 +20,7 @@ from shardmill.images.versions import codec_versions
 from shardmill.spec.model import stored_form
 from shardmill.splits.assign import ALGORITHM_VERSION
 from shardmill.splits.duplicates import stage_duplicates
+from shardmill.wording import first_few
 from shardmill.write.plan import Plan, split_order
 from shardmill.write.rejects import stage_rejects
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from shardmill.errors import first_few
 from shardmill.exports.rendering import CannotExportError
+from shardmill.wording import first_few
 
 _DIGITS = 5  # TFDS pads a shard's number to this many, while there are fewer than 10**5
 

@@ -12,7 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from shardmill import hashing
-from shardmill.errors import UsageError, first_few
+from shardmill.errors import UsageError
 from shardmill.features.layout import Layout
 from shardmill.format.published import Published
 from shardmill.read.pinned_shards import Identity, PinnedShards, identify
@@ -20,6 +20,7 @@ from shardmill.read.selection import select_splits
 from shardmill.read.supervision import supervised_view
 from shardmill.storage import paths
 from shardmill.tfrecord.messages import parse_example
+from shardmill.wording import first_few
 
 _ID_HASH = np.dtype("S16")
 

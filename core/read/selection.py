@@ -2,8 +2,9 @@
 
 import re
 
-from shardmill.errors import UsageError, first_few, suggest
+from shardmill.errors import UsageError, suggest
 from shardmill.format.info import DatasetInfo
+from shardmill.wording import first_few
 
 
 def select_splits(info: DatasetInfo, split: str, fold: int | None = None) -> list[str]:

@@ -10,23 +10,19 @@ import pyarrow as pa
 from shardmill.errors import DataError, UsageError, suggest
 from shardmill.limits import MAX_RECORD_BYTES
 from shardmill.model.arrays import check_lengths, is_storable, refuse_dtype
-from shardmill.sources import cells
 from shardmill.sources.array_files import ArrayFile, find_arrays, holds_arrays, read_whole
-from shardmill.sources.capacity import check_rows
 from shardmill.sources.manifest import Manifest
 from shardmill.sources.read import manifest_of
 from shardmill.sources.source import Source
 from shardmill.sources.splitting import named_columns
-from shardmill.sources.table import Remarks, Table
 from shardmill.spec import Spec
+from shardmill.spec.options import IMAGES_ONLY, keys_with
 from shardmill.storage import storage_for
+from shardmill.tables import cells
+from shardmill.tables.table import Remarks, Table, check_rows
 from shardmill.wording import byte_size
 
 _POSITION = "(position)"
-_FOR_IMAGES_ONLY = (
-    *("images", "image_column", "image_template", "header", "join", "mask_column", "label"),
-    *("resize", "format", "export_images", "columns"),
-)
 
 
 def read_array_manifest(source: str, spec: Spec, known_classes: Mapping[str, int]) -> Manifest:
@@ -58,7 +54,7 @@ def read_array_manifest(source: str, spec: Spec, known_classes: Mapping[str, int
 
 def check_array_sources(source: str, spec: Spec) -> dict[str, dict[str, ArrayFile]]:
     """Reads the headers of every source, and refuses what cannot become records."""
-    if given := [key for key in _FOR_IMAGES_ONLY if getattr(spec, key) not in (None, ())]:
+    if given := [key for key in keys_with(IMAGES_ONLY) if getattr(spec, key) not in (None, ())]:
         flag = "--" + given[0].replace("_", "-")
         raise UsageError(f"{flag} is for images, and {source} holds arrays. Leave it out.")
     found = {split: _check(path) for split, path in {"": source, **spec.source}.items()}

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 from shardmill.model.columns import LabelType
 from shardmill.sources import roles, splitting
-from shardmill.sources.cells import Cells
 from shardmill.sources.source import Source
-from shardmill.sources.table import Remarks, quoted
+from shardmill.tables.cells import Cells
+from shardmill.tables.table import Remarks
+from shardmill.wording import quoted
 
 if TYPE_CHECKING:
     from shardmill.spec import Spec

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError
-from shardmill.sources import cells, names, roles
-from shardmill.sources.formats import read_table
-from shardmill.sources.headers import Request
-from shardmill.sources.table import Remarks, Table, quoted
+from shardmill.sources import names, roles
+from shardmill.sources.request import Request
 from shardmill.storage import paths, storage_for
-from shardmill.wording import counted
+from shardmill.tables import cells
+from shardmill.tables.table import Remarks, Table
+from shardmill.wording import counted, quoted
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
@@ -106,7 +106,7 @@ def _read_layout(request: Request, images: list[str], remarks: Remarks) -> Table
         },
         typed=True,
         listed=True,
-        image_column="image",
+        path_column="image",
         split_column="split" if has_splits else None,
         unlabelled=unlabelled,
     )
@@ -138,8 +138,8 @@ def _read_metadata(request: Request, files: list[str], images: int, remarks: Rem
             "Give the one to use as SOURCE."
         )
     tables = [
-        read_table(
-            dataclasses.replace(request, location=paths.join(request.location, file)), remarks
+        dataclasses.replace(request, location=paths.join(request.location, file)).read_table(
+            remarks
         )
         for file in files
     ]

@@ -12,11 +12,13 @@ from shardmill.errors import DataError, UsageError
 from shardmill.features import precision
 from shardmill.model.columns import LabelType
 from shardmill.model.rows import LABEL_TYPES
-from shardmill.sources import cells, names, numbers, strata
-from shardmill.sources.cells import ITEM_SEPARATOR, Cells, Distinct, Mask
+from shardmill.sources import names, numbers, strata
 from shardmill.sources.classes import number_classes
 from shardmill.sources.combined import Combined
-from shardmill.sources.table import Remarks, excerpt, quoted
+from shardmill.tables import cells
+from shardmill.tables.cells import ITEM_SEPARATOR, Cells, Distinct, Mask
+from shardmill.tables.table import Remarks
+from shardmill.wording import excerpt, quoted
 
 _EMPTY = "the label is empty"
 _UNLABELLED = -1

@@ -9,11 +9,16 @@ from shardmill.features import AnyFeature, Attributes, Text
 from shardmill.images.settings import ImageSettings
 from shardmill.spec import documents
 from shardmill.spec.mistakes import explain
-from shardmill.spec.options import FileOptions, ImageOptions, SourceOptions, SplitOptions
+from shardmill.spec.options import (
+    UNSTORED,
+    FileOptions,
+    ImageOptions,
+    SourceOptions,
+    SplitOptions,
+    keys_with,
+)
 from shardmill.storage import paths
 
-# Where the input lies says nothing about the dataset, and is never stored with it.
-_LOCATIONS = {"images", "join", "source", "classes"}
 _CAPS = ("shard_records", "max_shard_size")
 
 
@@ -108,8 +113,7 @@ def with_array_defaults(spec: Spec) -> Spec:
 
 def stored_form(spec: Spec) -> dict[str, Any]:
     """The spec as dataset.json holds it: without locations, and with features kept apart."""
-    # `float64` is only a short way to write features.
-    keys = spec.model_dump(mode="json", exclude={*_LOCATIONS, "features", "float64"})
+    keys = spec.model_dump(mode="json", exclude={*keys_with(UNSTORED), "features"})
     if spec.export_images:
         keys["export_images"] = paths.name(spec.export_images)
     return keys

@@ -1,108 +1,140 @@
-"""Every key of a spec, in the sections that --help shows."""
+"""Every key of a spec, with what it affects, in the sections that --help shows."""
 
-import codecs
 import math
-import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import Field, model_validator
 
 from shardmill.images.settings import Filter, Fit
 from shardmill.model.columns import LabelType
-from shardmill.model.settings import (
+from shardmill.model.settings import ImageFormat, ImageSize, Names, Settings
+from shardmill.spec.values import (
     ByteSize,
-    ImageFormat,
-    ImageSize,
+    Channels,
+    Classes,
+    Count,
+    DecimalMark,
+    Delimiter,
+    Encoding,
+    Fractions,
     Location,
     Locations,
-    Names,
-    Settings,
-    SplitName,
-    option,
-    parse_pairs,
+    Pairs,
+    Shards,
+    Sources,
+    Templates,
 )
-from shardmill.spec.file_names import OTHER_SPLITS, check_template
-
-DecimalMark = Literal["point", "comma"]
-Fraction = Annotated[float, Field(gt=0, le=1)]
-_SPLIT_AND_EQUALS = r"[\w.*()-]+="
 
 
-def _parse_sources(value: Any) -> Any:
-    # Wrapped, since a path may hold commas.
-    return parse_pairs([value] if isinstance(value, str) else value)
+class Trait(NamedTuple):
+    """Said of a key. One with no trait is stored with the dataset, and must stay as it was."""
+
+    meaning: str
 
 
-def _check_encoding(name: str) -> str:
-    try:
-        "".encode(name)
-    except (LookupError, ValueError):
-        raise ValueError("give a text encoding, such as utf-8, cp1251 or shift_jis") from None
-    return codecs.lookup(name).name
+IN_ROWS = Trait("what it does shows in the rows, which are compared themselves")
+UNSTORED = Trait("dataset.json leaves it out: it is a place, or shows in the rows or the features")
+FREE_ON_APPEND = Trait("it bears only on a run's own files, and on how its own rows are read")
+PATH = Trait("it names files or folders, which the workers have to reach")
+IMAGES_ONLY = Trait("it is refused for a source of arrays")
+REPEATS = Trait("its flag may be given several times")
+# Keeping only the last --group would leak without a word.
+ADDS_UP = Trait("its flag takes a list, and given twice takes both")
+
+
+def option(default: Any, description: str, metavar: str = "", **constraints: Any) -> Any:
+    """Declares a spec key. The command line makes a flag of it, with this help and metavar."""
+    extra: Any = {"metavar": metavar}
+    return Field(default, description=description, json_schema_extra=extra, **constraints)
+
+
+def keys_with(*traits: Trait) -> list[str]:
+    """The keys that have any of them."""
+    fields = (each for section in SECTIONS for each in section.model_fields.items())
+    return [key for key, field in fields if any(trait in field.metadata for trait in traits)]
 
 
 class SourceOptions(Settings):
     """Source"""
 
-    images: Locations = option(
+    images: Annotated[Locations, PATH, UNSTORED, IMAGES_ONLY, REPEATS] = option(
         (), "where relative image paths start (default: the manifest's folder)", "DIR"
     )
-    image_column: str | None = option(None, "the column of image paths (default: found)", "C")
-    image_template: str | None = option(
+    image_column: Annotated[str | None, IN_ROWS, IMAGES_ONLY] = option(
+        None, "the column of image paths (default: found)", "C"
+    )
+    image_template: Annotated[str | None, IN_ROWS, IMAGES_ONLY] = option(
         None, "a path made from columns, such as '{image_name}.jpg'", "TEMPLATE"
     )
-    label_column: Names = option(
+    label_column: Annotated[Names, IN_ROWS, ADDS_UP] = option(
         (), "the column of labels, or a vector's columns (default: found)", "C[,C]"
     )
-    label_type: LabelType | None = option(None, "what a label is (default: class)")
-    label: int | None = option(None, "the label, when SOURCE is one image", "N")
-    classes: Location | tuple[str, ...] | dict[str, int] | None = option(
+    label_type: Annotated[LabelType | None, IN_ROWS] = option(
+        None, "what a label is (default: class)"
+    )
+    label: Annotated[int | None, FREE_ON_APPEND, IMAGES_ONLY] = option(
+        None, "the label, when SOURCE is one image", "N"
+    )
+    classes: Annotated[Classes | None, PATH, UNSTORED] = option(
         None, "class names and their order: a list, or a JSON map", "FILE"
     )
-    header: Names = option((), "column names for a table that has none", "A,B")
-    encoding: Annotated[str, AfterValidator(_check_encoding)] | None = option(
+    header: Annotated[Names, IN_ROWS, IMAGES_ONLY] = option(
+        (), "column names for a table that has none", "A,B"
+    )
+    encoding: Annotated[Encoding | None, IN_ROWS] = option(
         None, "the tables' text encoding (default: UTF-8, UTF-16 or Windows-1252)", "NAME"
     )
-    decimal: DecimalMark | None = option(None, "the tables' decimal mark (default: found)")
-    columns: Names = option((), "further columns to store, or 'all'", "A,B")
-    float64: Names = option((), "columns to store exactly, as float64 and not float32", "A,B")
-    join: Locations = option((), "another table's columns, matched on the image's name", "FILE")
-    source: Annotated[dict[SplitName, Location], BeforeValidator(_parse_sources)] = option(
+    delimiter: Annotated[Delimiter | None, UNSTORED, IMAGES_ONLY] = option(
+        None, "the tables' separator: one character, or tab (default: found)", "CHAR"
+    )
+    decimal: Annotated[DecimalMark | None, IN_ROWS] = option(
+        None, "the tables' decimal mark (default: found)"
+    )
+    columns: Annotated[Names, IN_ROWS, IMAGES_ONLY, ADDS_UP] = option(
+        (), "further columns to store, or 'all'", "A,B"
+    )
+    float64: Annotated[Names, UNSTORED, ADDS_UP] = option(
+        (), "columns to store exactly, as float64 and not float32", "A,B"
+    )
+    join: Annotated[Locations, PATH, UNSTORED, IMAGES_ONLY, REPEATS] = option(
+        (), "another table's columns, matched on the image's name", "FILE"
+    )
+    source: Annotated[Sources, PATH, UNSTORED, REPEATS] = option(
         {}, "a further source that goes whole into one split", "SPLIT=PATH"
     )
-    mask_column: str | None = option(None, "the column of segmentation masks' paths", "C")
-
-
-def _parse_channels(value: Any) -> Any:
-    return int(value) if isinstance(value, str) and value.isdecimal() else value
+    mask_column: Annotated[str | None, IMAGES_ONLY] = option(
+        None, "the column of segmentation masks' paths", "C"
+    )
 
 
 class ImageOptions(Settings):
     """Images"""
 
-    resize: ImageSize | None = option(None, "a square's side, or WIDTHxHEIGHT", "SIZE")
+    resize: Annotated[ImageSize | None, IMAGES_ONLY] = option(
+        None, "a square's side, or WIDTHxHEIGHT", "SIZE"
+    )
     fit: Fit = option("crop", "how to reach that size; shorter and longer keep the shape")
     filter: Filter = option("auto", "the resampling filter; auto is area when shrinking")
-    format: ImageFormat | None = option(
+    format: Annotated[ImageFormat | None, IMAGES_ONLY] = option(
         None, "store every image in this format (default: as it is, or JPEG if resized)"
     )
     quality: int = option(95, "JPEG quality of re-encoded images", "Q", ge=1, le=100)
-    channels: Annotated[Literal[1, 3], BeforeValidator(_parse_channels)] = option(
-        3, "3 for RGB, 1 for grey"
-    )
+    channels: Channels = option(3, "3 for RGB, 1 for grey")
     decode: Literal["scaled", "exact"] = option(
         "scaled", "scaled decodes a large JPEG at a fraction of its size before shrinking it"
     )
-    check: Literal["decode", "header"] = option(
+    check: Annotated[Literal["decode", "header"], FREE_ON_APPEND] = option(
         "decode", "how untouched images are checked; header is faster and can miss damage"
     )
-    export_images: Location | None = option(None, "also save each processed image here", "DIR")
+    export_images: Annotated[Location | None, PATH, FREE_ON_APPEND, IMAGES_ONLY] = option(
+        None, "also save each processed image here", "DIR"
+    )
 
 
 class SplitOptions(Settings):
     """Splits"""
 
-    splits: Annotated[dict[SplitName, Fraction], BeforeValidator(parse_pairs)] = option(
+    splits: Annotated[Fractions, ADDS_UP] = option(
         {}, "fractions, such as train=0.8,val=0.1,test=0.1", "NAME=F,..."
     )
     folds: int | None = option(
@@ -114,14 +146,14 @@ class SplitOptions(Settings):
     stratify: str | None = option(
         None, "the column to balance across splits, or 'none' (default: the class)", "C"
     )
-    group: Names = option(
+    group: Annotated[Names, ADDS_UP] = option(
         (), "rows that share a value in any of these columns share a split", "C[,C]"
     )
     seed: int = option(0, "seeds the splits and the shuffle", "N", ge=0, lt=2**63)
-    train_only: Annotated[dict[str, str], BeforeValidator(parse_pairs)] = option(
+    train_only: Annotated[Pairs, REPEATS] = option(
         {}, "matching rows are never validated or tested on", "C=VALUE"
     )
-    duplicates: Literal["report", "together", "drop", "fail"] = option(
+    duplicates: Annotated[Literal["report", "together", "drop", "fail"], FREE_ON_APPEND] = option(
         "report", "what to do about images with the same content"
     )
 
@@ -148,50 +180,30 @@ class SplitOptions(Settings):
         return self
 
 
-def _parse_shards(value: Any) -> Any:
-    return parse_pairs(value) if isinstance(value, str) and "=" in value else value
-
-
-def _parse_templates(value: Any) -> Any:
-    if isinstance(value, dict):
-        return value
-    items = [
-        item if re.match(_SPLIT_AND_EQUALS, item) else f"{OTHER_SPLITS}={item}"
-        for text in (value if isinstance(value, list | tuple) else [value])
-        for item in re.split(f",(?={_SPLIT_AND_EQUALS})", str(text))
-    ]
-    return parse_pairs(items)
-
-
-Count = Annotated[int, Field(ge=1)]
-Shards = Annotated[
-    Annotated[Count, Tag("<count>")] | Annotated[dict[SplitName, Count], Tag("<counts>")],
-    Discriminator(lambda value: "<counts>" if isinstance(value, dict) else "<count>"),
-    BeforeValidator(_parse_shards),
-]
-Templates = Annotated[
-    dict[str, Annotated[str, AfterValidator(check_template)]], BeforeValidator(_parse_templates)
-]
-
-
 class FileOptions(Settings):
     """Files"""
 
-    shards: Shards | None = option(
+    shards: Annotated[Shards | None, FREE_ON_APPEND, ADDS_UP] = option(
         None, "files in all, or per split as train=13,val=3 (default: 100-200 MB a file)", "N"
     )
-    shard_records: Count | None = option(None, "at most this many records a file", "N")
-    max_shard_size: ByteSize | None = option(
+    shard_records: Annotated[Count | None, FREE_ON_APPEND] = option(
+        None, "at most this many records a file", "N"
+    )
+    max_shard_size: Annotated[ByteSize | None, FREE_ON_APPEND] = option(
         None, "at most this many bytes a file on disk, such as 100MB or 64MiB", "SIZE"
     )
     shuffle: bool = option(True, "shuffle each split by the seed (default: yes, but not arrays)")
     gzip: bool = option(False, "compress each file (default: only arrays)")
-    gzip_level: int | None = option(None, "0 to 9 (default: 4, less for JPEGs)", "N", ge=0, le=9)
-    file_name: Templates = option(
+    gzip_level: Annotated[int | None, FREE_ON_APPEND] = option(
+        None, "0 to 9 (default: 4, less for JPEGs)", "N", ge=0, le=9
+    )
+    file_name: Annotated[Templates, FREE_ON_APPEND, REPEATS] = option(
         {}, "made of {split}, {index}, {count} and {total}; SPLIT=TEMPLATE for one", "TEMPLATE"
     )
-    first_index: int = option(0, "the number of each split's first file", "N", ge=0)
-    sharding: Literal["planned", "beam"] = option(
+    first_index: Annotated[int, FREE_ON_APPEND] = option(
+        0, "the number of each split's first file", "N", ge=0
+    )
+    sharding: Annotated[Literal["planned", "beam"], FREE_ON_APPEND] = option(
         "planned", "beam leaves it to WriteToTFRecord: not repeatable, and holds records in memory"
     )
 
@@ -205,3 +217,6 @@ class FileOptions(Settings):
         if self.gzip_level is not None and self.sharding == "beam":
             raise ValueError("sharding 'beam' cannot set gzip_level; leave it out")
         return self
+
+
+SECTIONS = (SourceOptions, ImageOptions, SplitOptions, FileOptions)

@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill import hashing
-from shardmill.errors import DataError, UsageError, first_few
+from shardmill.errors import DataError, UsageError
 from shardmill.model.rows import with_column
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits import links
 from shardmill.splits.coverage import coverage_warnings
 from shardmill.splits.dealing import deal, tally
-from shardmill.wording import counted
+from shardmill.wording import counted, first_few
 
 # Raise this with any change that moves a row.
 ALGORITHM_VERSION = 1

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.errors import first_few
 from shardmill.sources.manifest import Manifest
 from shardmill.spec.options import SplitOptions
 from shardmill.splits.dealing import tally
-from shardmill.wording import counted
+from shardmill.wording import counted, first_few
 
 
 def dealt_splits(options: SplitOptions) -> list[str]:

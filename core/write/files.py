@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from shardmill.errors import DataError, UsageError
 from shardmill.limits import MAX_RECORD_BYTES
 from shardmill.model.arrays import check_in_memory
-from shardmill.model.settings import parse_bytes
 from shardmill.spec import file_names
+from shardmill.spec.values import parse_bytes
 from shardmill.storage import paths, storage_for
 from shardmill.storage.protocol import DRAFT_PREFIX
 from shardmill.tfrecord.encoding import encode_example

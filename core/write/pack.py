@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from shardmill import hashing
-from shardmill.errors import first_few
 from shardmill.format import runs
 from shardmill.format.staging import ShardName
 from shardmill.format.workspace import Workspace, run_of
 from shardmill.spec import file_names
 from shardmill.tfrecord.segments import Segment
+from shardmill.wording import first_few
 from shardmill.write.counts import DEFAULT_FILE_BYTES
 from shardmill.write.plan import Plan
 from shardmill.write.receipts import Receipt

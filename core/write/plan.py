@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,8 @@ from shardmill.write.counts import count_files, even_parts
 _UNITS_WANTED = 128
 _MIN_UNIT_ROWS, _MAX_UNIT_ROWS = 8, 512
 _ARRAY_UNIT_BYTES, _MAX_ARRAY_UNIT_ROWS = 8 << 20, 4096
+# With this many files to a worker, one file more or less hardly unbalances them.
+_FILES_PER_WORKER = 16
 
 
 @dataclass(frozen=True)
@@ -218,3 +220,21 @@ def _check_names(plans: Mapping[str, SplitPlan], published: DatasetInfo | None) 
         indexes = range(split.first_index, split.first_index + total)
         names += [file_names.file_name(split.template, name, index, 1, total) for index in indexes]
     file_names.check_distinct(names)
+
+
+def in_lanes(units: Iterable[Unit], plan: Plan, workers: int | None) -> Iterator[tuple[int, Unit]]:
+    """Gives each unit a lane. The runner deals out lanes, and the bytes do not depend on them."""
+    largest_file = max((max(split.parts) for split in plan.splits.values()), default=0)
+    rows, rows_before = plan.rows, 0
+    has_small_files = workers and largest_file * _FILES_PER_WORKER * workers <= rows
+    for unit in units:
+        head = unit.head
+        # Stretches of a manifest's own order may differ widely in cost, so they need the shuffle.
+        if workers and plan.spec.shuffle:
+            lane = (rows_before + head.size // 2) * workers // rows
+        elif has_small_files and head.file is not None:
+            lane = head.file
+        else:
+            lane = head.index
+        yield lane, unit
+        rows_before += head.size

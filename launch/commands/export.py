@@ -3,8 +3,8 @@
 import argparse
 import json
 
-from shardmill.errors import first_few
 from shardmill.launch.terminal import say, show
+from shardmill.wording import first_few
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

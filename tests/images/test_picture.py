@@ -136,7 +136,7 @@ def test_some_settings_need_the_full_decode(settings, mask):
 def test_headers_and_versions_need_no_codec():
     program = f"""
 import sys
-from shardmill.images import export, header, options, versions
+from shardmill.images import export, header, settings, versions
 assert header.read_header({JPEG!r}).width == 64
 assert {{"pillow", "simplejpeg"}} < versions.codec_versions().keys()
 print(sorted({{"cv2", "PIL", "simplejpeg"}} & sys.modules.keys()))

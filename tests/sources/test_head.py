@@ -1,7 +1,7 @@
 import pytest
 
 from shardmill.errors import DataError, UsageError
-from shardmill.sources import text
+from shardmill.tables import text
 
 TABLE = "image,label\na.jpg,x\n"
 
@@ -60,6 +60,17 @@ def test_only_the_start_is_read(desk, short_head):
     assert desk.table(content, head=True).rows.num_rows == 0
     with pytest.raises(DataError, match="line 2,002"):
         desk.table(content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32", "gb18030"])
+def test_the_head_may_end_inside_a_character(desk, short_head, encoding):
+    named = {"encoding": encoding} if encoding == "gb18030" else {}
+    for shift in range(12):
+        content = f"image,étiquette{' ' * shift}\n" + "a.jpg,😀😀\n" * 1000
+        manifest = desk.table(
+            content.encode(encoding), head=True, label_column="étiquette", **named
+        )
+        assert manifest.rows.num_rows == 0
 
 
 def test_a_key_that_json_lines_bring_late_is_no_error(desk, short_head):

@@ -10,7 +10,9 @@ import pytest
 from shardmill.errors import DataError, UsageError
 from shardmill.limits import MAX_CELL_CHARACTERS
 from shardmill.model.rows import ROW_SCHEMA
+from shardmill.spec import Spec
 from shardmill.spec.documents import read_preset
+from shardmill.spec.model import stored_form
 
 CLEAN = "image,label\na.jpg,chat\nb.jpg,éléphant\n"
 
@@ -148,6 +150,88 @@ def test_a_guessed_encoding_is_reported_and_can_be_named(desk):
     assert "--encoding" in desk.table(content).warnings[0]
     manifest = desk.table(content, encoding="cp1251")
     assert (manifest.classes, manifest.warnings) == ({"кот": 0}, ())
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("header", ["файл,метка", "一覧,種類"])
+def test_unmarked_utf16_need_not_start_with_ascii(desk, header, encoding):
+    content = CLEAN.replace("image,label", header).encode(encoding)
+    assert desk.columns(content) == desk.columns(CLEAN)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_mark_outranks_the_named_encoding_and_may_recur(desk, encoding):
+    content = CLEAN.encode(encoding) + "c.jpg,кот\n".encode(encoding)
+    rows = desk.columns(content, encoding="cp1251")
+    assert (rows["id"][2], rows["label_name"]) == ("c.jpg", ["chat", "éléphant", "кот"])
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "message"),
+    [
+        ("image,label\na.jpg,、、\n".encode("shift_jis"), None, "line 2: this is not utf-8"),
+        (b"<?xml encoding='koi8-r'?>\nimage,label\na.jpg,\x81\n", None, "line 3"),
+        (b"\xef\xbb\xbfimage,label\na.jpg,\xe9\n", None, "line 2: this is not utf-8"),
+        (CLEAN.encode("utf-16")[:-1], None, "line 3: this is not utf-16"),
+        (CLEAN.encode("utf-16-le")[:-1], None, "line 3: this is not utf-16"),
+        (CLEAN.encode("cp1252"), "utf-8", "line 3: this is not utf-8"),
+        (b"image,label\na.jpg,x\n", "utf-16", "line 1: this is not utf-16"),
+        (b"image,label\na.jpg,+2AA-\n", "utf-7", "line 2: this is not utf-7"),
+    ],
+    ids=range(8),
+)
+def test_bytes_that_do_not_fit_are_never_guessed_at(desk, monkeypatch, content, encoding, message):
+    monkeypatch.setattr("bs4.dammit._chardet_dammit", lambda _: pytest.fail("a guesser was asked"))
+    with pytest.raises(DataError, match=f"{message}.*--encoding"):
+        desk.table(content, encoding=encoding)
+
+
+def test_words_may_follow_a_closing_quote(desk):
+    assert desk.table('image,label\na.jpg,"big" cat\n').classes == {"big cat": 0}
+
+
+@pytest.mark.parametrize(
+    ("given", "written"),
+    [
+        (":", ":"),
+        ("§", "§"),
+        ("tab", "\t"),
+        ("TAB", "\t"),
+        ("\\t", "\t"),
+        ("\t", "\t"),
+        (" ", "  "),
+    ],
+)
+def test_a_given_delimiter_parts_the_cells(desk, given, written):
+    content = 'image/label\na.jpg/x,y;z\nb.jpg/"p/q"\n'.replace("/", written)
+    assert desk.columns(content, delimiter=given)["label_name"] == ["x,y;z", f"p{written}q"]
+
+
+@pytest.mark.parametrize("given", ["", ";;", "t", "comma", '"', "\n"])
+def test_a_delimiter_is_one_character(given):
+    with pytest.raises(UsageError, match=r"delimiter is .*give tab, or one character"):
+        Spec(delimiter=given)
+
+
+def test_a_source_without_the_delimiter_has_one_column(desk):
+    desk.touch("x,a.jpg")
+    assert desk.columns("x,a.jpg\n", delimiter="tab")["id"] == ["x,a.jpg"]
+    with pytest.raises(UsageError, match=r"--delimiter is ';', but .* parted by ','"):
+        desk.table(CLEAN, delimiter=";")
+
+
+def test_other_tables_take_the_delimiter_if_they_have_it(desk):
+    joins = [desk.write("one", "image:site\na.jpg:x,y\n"), desk.write("age.txt", "a.jpg 7\n")]
+    further = {"test": desk.write("test", "image,label\nb.jpg,dog\n")}
+    rows = desk.columns(
+        "image:label\na.jpg:cat\n", delimiter=":", join=joins, source=further, columns="site,age"
+    )
+    assert rows["label_name"] == ["cat", "dog"]
+    assert (rows["column:site"][0], rows["column:age"][0]) == ("x,y", 7)
+
+
+def test_the_delimiter_is_no_part_of_the_stored_spec():
+    assert stored_form(Spec(delimiter=":")) == stored_form(Spec())
 
 
 def test_a_quoted_cell_may_span_lines(desk):

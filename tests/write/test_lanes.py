@@ -3,10 +3,10 @@ from collections import Counter, defaultdict
 import pytest
 
 from shardmill import Spec
+from shardmill.model.units import in_lanes
 from shardmill.sources.loading import load_source
 from shardmill.splits.assign import assign_splits
 from shardmill.write.plan import cut_units, plan_shards
-from shardmill.write.units import in_lanes
 
 from support.photos import class_folders
 
