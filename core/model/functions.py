@@ -269,7 +269,7 @@ def _pack(function: Function, survey: Survey, place: str) -> _Parcel:
         with _imports_undone(hidden=own):
             contents = {name: identity.contents_of(own[name]) for name in whole}
             pickled = _Packer(own, {}).pack((function, contents))
-    except Exception:
+    except Exception:  # Each library refuses with an error of its own choice.
         as_source = True
         try:
             pickled = _Packer(own, survey.makers).pack((function, {name: {} for name in whole}))
@@ -283,7 +283,8 @@ def _pack(function: Function, survey: Survey, place: str) -> _Parcel:
         name: (getattr(module, "__file__", None) or "", list(getattr(module, "__path__", ())))
         for name, module in own.items()
     }
-    files = survey.files | {file for file, _ in modules.values() if run or as_source}
+    importable = own if run or as_source else whole
+    files = survey.files | {modules[name][0] for name in importable}
     sources = {file: source_of(file, {}) for file in files}
     return _Parcel(pickled, as_source, run, modules, sources, survey.globals)
 
