@@ -7,15 +7,13 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from apache_beam.metrics.execution import MetricsEnvironment
-from apache_beam.metrics.metricbase import MetricName
-
 from shardmill import stalls
 from shardmill.storage import throttling
 from shardmill.storage.access import Access
+from shardmill.transforms import beam_internals
 
 # The name under which Beam's own Cloud Storage client reports to Dataflow.
-_COUNTER = MetricName("gcsio", "cumulativeThrottlingSeconds")
+_COUNTER = "gcsio", "cumulativeThrottlingSeconds"
 
 
 def using_stores(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -40,15 +38,13 @@ def stores_in_use(access: Access) -> Iterator[None]:
     Unless it hears of throttling, Dataflow answers the slow progress with more workers.
     """
     access.adopt()
-    # Requests run in threads where a `Metrics.counter` would find no container, and count nothing.
-    container = MetricsEnvironment.current_container()
+    add = beam_internals.counter_for_any_thread(*_COUNTER)
     total = 0.0
 
     def count(seconds: float) -> None:
         nonlocal total
         counted, total = math.ceil(total), total + seconds
-        if container is not None:
-            container.get_counter(_COUNTER).inc(math.ceil(total) - counted)
+        add(math.ceil(total) - counted)
 
     with throttling.reported_to(count), stalls.watching_files():
         yield

@@ -1,4 +1,4 @@
-"""The planned writer. This is the only file that touches WriteToTFRecord's private sink."""
+"""The planned writer."""
 
 from collections.abc import Iterable, Iterator
 
@@ -18,6 +18,7 @@ from shardmill.shards.plan import Plan
 from shardmill.shards.receipts import Receipt, load_entries
 from shardmill.storage import paths
 from shardmill.storage.access import Access
+from shardmill.transforms import beam_internals
 from shardmill.transforms.plumbing import Spread, workspace_for
 from shardmill.transforms.stores import stores_in_use, using_stores
 
@@ -52,15 +53,15 @@ class WriteShards(beam.io.WriteToTFRecord):
         self._plan, self._done, self._limit = plan, done, RejectLimit.parse(max_rejects)
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
-        workspace = self._workspace
-        receipts = records | "WritePieces" >> beam.ParDo(_WritePieces(workspace, self._sink))
+        workspace, sink = self._workspace, beam_internals.record_sink(self)
+        receipts = records | "WritePieces" >> beam.ParDo(_WritePieces(workspace, sink))
         if self._done is not None:
             receipts = (receipts, self._done) | beam.Flatten()
         settled = (
             receipts
             | "KeyByUnit" >> beam.Map(_by_unit)
             | "GroupByUnit" >> beam.GroupByKey()
-            | "SettleUnits" >> beam.Map(using_stores(_settle), workspace, self._sink)
+            | "SettleUnits" >> beam.Map(using_stores(_settle), workspace, sink)
         )
         return (
             self._plan

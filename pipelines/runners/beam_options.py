@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, StandardOptions
-from apache_beam.options.pipeline_options import _BeamArgumentParser as BeamArgumentParser
 
 from shardmill.errors import UsageError
+from shardmill.transforms import beam_internals
 
 # Beam's flags for S3, without "--s3_" or "--aws_", and the variables that take their place.
 _AWS_VARIABLES = {
@@ -20,11 +20,6 @@ _AWS_VARIABLES = {
     "region_name": "AWS_DEFAULT_REGION",
     "verify": "AWS_CA_BUNDLE",
 }
-
-
-class _Parser(BeamArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"Beam's options: {message}.")
 
 
 class JobServerExtras(PipelineOptions):
@@ -46,9 +41,8 @@ def check_flags(flags: Sequence[str], own_flags: Iterable[str] = ()) -> None:
     No message quotes a flag's value, which may be a secret.
     """
     _refuse_aws_flags(flags)
-    parser: argparse.ArgumentParser = _Parser(allow_abbrev=False, add_help=False)
-    for group in {str(each): each for each in PipelineOptions.__subclasses__()}.values():
-        group._add_argparse_args(parser)
+    parser = beam_internals.flag_parser()
+    parser.error = _refuse  # type: ignore[method-assign]
     given, unknown = parser.parse_known_args(flags)
     if unknown:
         name = unknown[0].partition("=")[0]
@@ -57,6 +51,10 @@ def check_flags(flags: Sequence[str], own_flags: Iterable[str] = ()) -> None:
         if _short_name(given.runner) in ("flink", "spark", "portable"):
             advice += f" If it is the job server's, write --job_server_option={name[2:]}=VALUE."
         raise UsageError(f"{name} is an option of neither shardmill nor Beam.{advice} See --help.")
+
+
+def _refuse(message: str) -> NoReturn:
+    raise UsageError(f"Beam's options: {message}.")
 
 
 def _refuse_aws_flags(flags: Sequence[str]) -> None:
@@ -81,7 +79,8 @@ def _short_name(runner: str | None) -> str:
 
 def was_given(options: PipelineOptions, *names: str) -> bool:
     """Whether any of these flags was typed, even with its default value."""
-    return any(flag.partition("=")[0].removeprefix("--") in names for flag in options._flags)
+    flags = beam_internals.typed_flags(options)
+    return any(flag.partition("=")[0].removeprefix("--") in names for flag in flags)
 
 
 def wants_own_process(options: PipelineOptions) -> bool:

@@ -22,6 +22,7 @@ from shardmill.pipelines.runners.submitting import BeamRunner
 from shardmill.pipelines.runners.worker_wheel import send_package
 from shardmill.spec import Spec
 from shardmill.storage import paths
+from shardmill.transforms import beam_internals
 
 _BUCKET_FOLDER = re.compile(r"gs://[a-z0-9][-_a-z0-9.]+[a-z0-9]/.*")
 _NAME_CHARACTERS = 40
@@ -55,15 +56,14 @@ class DataflowRunner(BeamRunner):
             )
 
     def run(self, job: Job) -> str | None:
-        from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
-
+        name_taken = beam_internals.dataflow_name_taken_error()
         self._cloud.job_name = self._cloud.job_name or job_name(job.out)
         with engine_log(self._name), tempfile.TemporaryDirectory(prefix="shardmill-") as folder:
             if not self._options.view_as(WorkerOptions).sdk_container_image:
                 send_package(self._options, Path(folder))
             try:
                 result = self._submit(job)
-            except DataflowJobAlreadyExistsError:
+            except name_taken:
                 raise DataError(
                     f"The Dataflow job {self._cloud.job_name} is still running, so no other was "
                     f"started for {job.out}. Wait for it, or cancel it."

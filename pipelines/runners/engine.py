@@ -2,21 +2,18 @@
 
 import contextlib
 import gc
-import importlib
 import signal
 import sys
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
 from shardmill.pipelines.runners.processes import die_with_parent
-from shardmill.storage import paths
 
 # Beam and Arrow import these, slowly, for uses that no job here has, and can do without them.
 _UNUSED = {"pymongo", "bson", "pandas"}
 # A third of Beam's import. Only its stock writer needs anything in them: a file system. The rest
 # of io.aws must load, or Beam's retry filter takes S3's "not found" for a fault that may pass.
 _CLOUDS = {"apache_beam.io.gcp", "apache_beam.io.aws.s3filesystem"}
-_FILE_SYSTEMS = {"gs": "apache_beam.io.gcp.gcsfilesystem", "s3": "apache_beam.io.aws.s3filesystem"}
 
 
 def main() -> None:
@@ -39,8 +36,6 @@ def _serve(launcher: Connection) -> None:
         job, flags = launcher.recv()
     except EOFError:
         return
-    if job.beam_shards is not None and (module := _FILE_SYSTEMS.get(paths.scheme(job.out))):
-        importlib.import_module(module)
     run_locally(job, flags, launcher)
 
 

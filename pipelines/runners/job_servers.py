@@ -22,17 +22,14 @@ from apache_beam.options.pipeline_options import (
     PrismRunnerOptions,
     SparkRunnerOptions,
 )
-from apache_beam.runners.portability.flink_runner import FlinkJarJobServer
-from apache_beam.runners.portability.prism_runner import PrismJobServer
-from apache_beam.runners.portability.spark_runner import SparkJarJobServer
 
 from shardmill.errors import DataError, UsageError
 from shardmill.pipelines.runners.beam_options import was_given
 from shardmill.pipelines.runners.failures import gist
 from shardmill.pipelines.runners.loopback import HOST
 from shardmill.storage import paths
+from shardmill.transforms import beam_internals
 
-_SERVERS = {"flink": FlinkJarJobServer, "spark": SparkJarJobServer, "prism": PrismJobServer}
 _LOCATION_FLAGS = {
     "flink": "flink_job_server_jar",
     "spark": "spark_job_server_jar",
@@ -50,7 +47,8 @@ _GRACE_SECONDS = 10
 def find_prism(options: PipelineOptions) -> str | None:
     """A Prism that needs no download, unless --prism_location itself asks for one."""
     given: str | None = options.view_as(PrismRunnerOptions).prism_location
-    downloaded = Path(PrismJobServer.BIN_CACHE).glob(f"apache_beam-v{beam.__version__}-prism-*")
+    folder = Path(beam_internals.prism_downloads())
+    downloaded = folder.glob(f"apache_beam-v{beam.__version__}-prism-*")
     programs = (str(path) for path in downloaded if os.access(path, os.X_OK))
     return given or _fetched(f"prism-{beam.__version__}") or next(programs, None)
 
@@ -83,7 +81,7 @@ def job_server(engine: str, options: PipelineOptions, folder: Path, log: Path) -
     if engine != "prism":
         environment = _set_up_java(engine, options, folder) | environment
     try:
-        command, endpoint = _SERVERS[engine](options).subprocess_cmd_and_endpoint()
+        command, endpoint = beam_internals.job_server_command(engine, options)
     except (OSError, RuntimeError, ValueError) as error:
         raise DataError(
             f"Beam could not get {engine.title()}'s job server: {gist(error)}. "

@@ -7,10 +7,8 @@
 - The first exception or death among the workers goes straight to the launcher, which ends them all.
 """
 
-import logging
 import multiprocessing
 import os
-import socket
 import sys
 import threading
 import traceback
@@ -20,21 +18,18 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 import apache_beam as beam
-import grpc
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
-from apache_beam.portability import python_urns
-from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
-from apache_beam.runners.worker import sdk_worker
 
 from shardmill import stalls
+from shardmill.errors import ShardmillError
 from shardmill.pipelines.graphs import add_graph
 from shardmill.pipelines.job import Job
 from shardmill.pipelines.runners.failures import as_user_error
 from shardmill.pipelines.runners.processes import die_with_parent
+from shardmill.transforms import beam_internals
 
 _LOOPBACK = "127.0.0.1"
-_STATE_CACHE_BYTES = 100 << 20
 # Other systems' own libraries are not safe to fork.
 _PROCESSES: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 
@@ -64,18 +59,20 @@ class _Line:
 def run_locally(job: Job, flags: Sequence[str], launcher: Connection) -> None:
     line = _Line(launcher)
     try:
+        beam_internals.load_file_systems_when_used()
         options = PipelineOptions(list(flags))
         direct = options.view_as(DirectOptions)
         direct.direct_num_workers, direct.direct_running_mode = job.workers, "multi_processing"
-        pipeline = beam.Pipeline(fn_runner.FnApiRunner(), options)
+        pipeline = beam.Pipeline("FnApiRunner", options)
         add_graph(pipeline, job)
         workers = [_start_worker(options, line) for _ in range(direct.direct_num_workers)]
         line.mention([process.pid for process, _ in workers])
         line.exit_with_launcher()
         _in_background(lambda: _report_first_death([process for process, _ in workers], line))
-        _hand_bundles_to([orders for _, orders in workers])
-        _listen_on_loopback()
-        worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0
+        idle = [orders for _, orders in workers]
+        beam_internals.start_workers_with(lambda *order: idle.pop().send(order), _LOOPBACK)
+        beam_internals.listen_only_on(_LOOPBACK)
+        beam_internals.stop_flush_timer()
         pipeline.run().wait_until_finish()
     except Exception as error:
         line.tell(error)
@@ -95,20 +92,13 @@ def _work(inbox: Connection, options: PipelineOptions, line: _Line) -> None:
     die_with_parent()
     line.exit_with_launcher()
     FileSystems.set_options(options)
-
-    class FailureForwarder(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            # Beam logs a failed bundle from its `except` block, and then waits for the others.
-            if record.msg.startswith("Error processing instruction") and sys.exception():
-                line.tell(sys.exception())
-
-    logging.getLogger(sdk_worker.__name__).addHandler(FailureForwarder())
-    address, worker_id = inbox.recv()
-    harness = sdk_worker.SdkHarness(
-        address, worker_id=worker_id, state_cache_size=_STATE_CACHE_BYTES
-    )
-    with stalls.watching_files(line.mention):
-        harness.run()
+    try:
+        beam_internals.report_failed_bundles(line.tell)
+        address, worker_id = inbox.recv()
+        with stalls.watching_files(line.mention):
+            beam_internals.run_worker(address, worker_id)
+    except ShardmillError as error:
+        line.tell(error)
 
 
 def _report_first_death(processes: Sequence[BaseProcess], line: _Line) -> None:
@@ -118,43 +108,6 @@ def _report_first_death(processes: Sequence[BaseProcess], line: _Line) -> None:
         process.join()
         if process.exitcode:
             line.tell(process.exitcode)
-
-
-def _hand_bundles_to(idle_workers: list[Connection]) -> None:
-    class StartedWorker(worker_handlers.GrpcWorkerHandler):
-        def __init__(self, _command: bytes, *arguments: Any) -> None:
-            super().__init__(*arguments)
-
-        def host_from_worker(self) -> str:
-            return _LOOPBACK
-
-        def start_worker(self) -> None:
-            idle_workers.pop().send((self.control_address, self.worker_id))
-
-        def stop_worker(self) -> None:
-            """The launcher ends it."""
-
-    worker_handlers.WorkerHandler.register_environment(python_urns.SUBPROCESS_SDK, bytes)(
-        StartedWorker
-    )
-
-
-def _listen_on_loopback() -> None:
-    make_server = grpc.server
-
-    def make_loopback_server(*arguments: Any, **keywords: Any) -> Any:
-        server = make_server(*arguments, **keywords)
-        add_port = server.add_insecure_port
-
-        def add_loopback_port(address: str) -> Any:
-            # If there is no socket to be had, this says why, and gRPC does not.
-            socket.socket().close()
-            return add_port(address.replace("[::]", _LOOPBACK))
-
-        server.add_insecure_port = add_loopback_port
-        return server
-
-    grpc.server = make_loopback_server
 
 
 def _in_background(function: Callable[[], object]) -> None:

@@ -19,13 +19,12 @@ import grpc
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability.api import beam_fn_api_pb2, beam_fn_api_pb2_grpc
-from apache_beam.runners.worker.sdk_worker import SdkHarness
 
 from shardmill import stalls
 from shardmill.pipelines.runners.processes import watching_processes
+from shardmill.transforms import beam_internals
 
 HOST = "127.0.0.1"
-_STATE_CACHE_BYTES = 100 << 20
 
 
 class _Pool(beam_fn_api_pb2_grpc.BeamFnExternalWorkerPoolServicer):
@@ -97,7 +96,7 @@ def _work(address: str, worker_id: str, warnings: str) -> None:
     threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
     FileSystems.set_options(PipelineOptions([]))
     with stalls.watching_files(Connection(int(warnings), readable=False).send):
-        SdkHarness(address, worker_id=worker_id, state_cache_size=_STATE_CACHE_BYTES).run()
+        beam_internals.run_worker(address, worker_id)
 
 
 if __name__ == "__main__":

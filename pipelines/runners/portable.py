@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 import grpc
@@ -22,6 +22,7 @@ from shardmill.pipelines.runners.job_servers import check_job_server, job_server
 from shardmill.pipelines.runners.loopback import worker_pool
 from shardmill.pipelines.runners.submitting import BeamRunner
 from shardmill.pipelines.runners.worker_wheel import send_package
+from shardmill.transforms import beam_internals
 
 # Without a cache, workers start anew for each stage. But a dead worker stays in it too, so Flink's
 # is shorter than the pause before a restart.
@@ -70,11 +71,8 @@ class PortableRunner(BeamRunner):
                 defaults["spark_master_url"] = f"local[{count}]"
         else:
             self._refuse_workers(workers)
-        self._set({name: value for name, value in defaults.items() if not was_given(options, name)})
-
-    def _set(self, values: Mapping[str, object]) -> None:
-        """By name, since Beam's views refuse a name that only the job server knows."""
-        self._options._all_options.update(values)
+        unset = {name: value for name, value in defaults.items() if not was_given(options, name)}
+        beam_internals.set_options(options, unset)
 
     def run(self, job: Job) -> str | None:
         options, portable = self._options, self._options.view_as(PortableOptions)
@@ -86,7 +84,7 @@ class PortableRunner(BeamRunner):
                 portable.job_endpoint = stack.enter_context(server)
             if portable.job_endpoint not in (None, "embed"):
                 _check_with_server(portable.job_endpoint, self._extras, options)
-            self._set(self._extras)
+            beam_internals.set_options(options, self._extras)
             if portable.environment_type == "LOOPBACK":
                 portable.environment_type = "EXTERNAL"
                 portable.environment_config = stack.enter_context(worker_pool(log))
@@ -94,7 +92,7 @@ class PortableRunner(BeamRunner):
             if portable.environment_type == "DOCKER" and not own_image:
                 send_package(options, folder)
             result = self._submit(job)
-        return None if self.waits else str(result._job_id)
+        return None if self.waits else beam_internals.portable_job_id(result)
 
 
 def _parse_extras(pairs: Iterable[str]) -> dict[str, str]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
-from apache_beam.runners.runner import create_runner
 
 from shardmill.errors import UsageError, suggest
 from shardmill.pipelines.graphs import add_graph
@@ -13,6 +12,7 @@ from shardmill.pipelines.job import Job
 from shardmill.pipelines.runners.beam_options import runner_name
 from shardmill.pipelines.runners.failures import as_user_error
 from shardmill.spec import Spec
+from shardmill.transforms import beam_internals
 
 _USUAL_RUNNERS = ("DataflowRunner", "DirectRunner", "FlinkRunner", "PrismRunner", "SparkRunner")
 
@@ -26,7 +26,7 @@ class BeamRunner:
         self._options = options
         self._name: str = options.view_as(StandardOptions).runner
         try:
-            self._runner = create_runner(self._name)
+            self._runner = beam_internals.runner_named(self._name)
         except (ValueError, ImportError, AttributeError):
             raise UsageError(
                 f"--runner is {self._name!r}, which Beam cannot find. "
