@@ -244,7 +244,7 @@ INTERNAL = re.compile(
     r"apache_beam\.(runners\.(?!\w+Runner$)|metrics\.(execution|cells)|portability\.(?!api\b)"
     r"|(\w+\.)*(internal\b|_[^_]))"
 )
-NOT_BEAMS = {"_asdict", "_exit", "_fields", "_make", "_option_string_actions", "_replace"}
+NOT_BEAMS = {"_asdict", "_exit", "_make", "_option_string_actions", "_pandas_api", "_replace"}
 
 
 def private_uses(sources):
