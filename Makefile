@@ -7,8 +7,11 @@ FAULT_TESTS := tests/pipelines/test_local_engine.py tests/reading/test_commits.p
 FAULT_TESTS += $(addprefix tests/scheduling/test_,changing_sources.py damaged_state.py)
 FAULT_TESTS += $(addprefix tests/scheduling/test_,faults.py limits.py real_kills.py two_at_once.py)
 RACE_TESTS := tests/scheduling/test_races.py
+OLDEST_BEAM := $(shell sed -n 's/^ *"apache-beam>=\([0-9.]*\),.*/\1/p' pyproject.toml)
+OLDEST_BEAM_TESTS := $(addprefix tests/pipelines/test_,main_job.py same_bytes.py beam_internals.py engine_imports.py)
 
-.PHONY: demo test test-faults test-races test-install test-kills test-interop test-runners lint types clean bench
+.PHONY: demo test test-faults test-races test-install test-kills test-interop test-oldest-beam test-runners
+.PHONY: lint types clean bench
 
 $(ENV): pyproject.toml setup.py
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -34,11 +37,25 @@ test-install: $(ENV)
 test-kills: $(ENV)
 	SHARDMILL_MANY_KILLS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal -rP --show-capture stdout tests/scheduling/test_real_kills.py
 
-# Google's libraries slow every import of Beam, so they get an environment laid over the first.
+# Makes the target's folder an environment that sees the first, and whose own packages win.
+define overlay
+$(BIN)/python -m venv --clear $(@D)
+$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+  > "$$(echo $(@D)/lib/*/site-packages)/base.pth"
+endef
+
+test-oldest-beam: $(VENV)/oldest-beam/.installed
+	$(<D)/bin/python -m pytest --numprocesses 2 --dist loadfile $(OLDEST_BEAM_TESTS)
+
+# With shardmill in the same command, pip has to satisfy the requirements of both.
+$(VENV)/oldest-beam/.installed: $(ENV)
+	$(overlay)
+	$(@D)/bin/python -m pip install --quiet --editable . "apache-beam==$(OLDEST_BEAM)"
+	touch $@
+
+# Google's libraries slow every import of Beam, so they get an overlay.
 $(VENV)/dataflow/.installed: $(ENV)
-	$(BIN)/python -m venv --clear $(@D)
-	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
-	  > "$$(echo $(@D)/lib/*/site-packages)/base.pth"
+	$(overlay)
 	$(@D)/bin/python -m pip install --quiet "apache-beam[gcp]"
 	touch $@
 

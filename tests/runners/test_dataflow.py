@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from packaging.requirements import Requirement
 
 from shardmill.storage import storage_for
 
@@ -182,8 +183,13 @@ def test_the_dockerfile_fits_the_repository():
     script = re.search(r"PY_FILE=/opt/shardmill/(.*)", text)[1]
     assert all((ROOT / name).exists() for names in [*copied, [script]] for name in names)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    series = re.search(r"BEAM_VERSION=(\d+\.\d+)", text)[1]
-    assert any(each.startswith(f"apache-beam>={series},") for each in project["dependencies"])
+    wanted = map(
+        Requirement, project["dependencies"] + project["optional-dependencies"]["dataflow"]
+    )
+    version = re.search(r"BEAM_VERSION=([\d.]+)", text)[1]
+    assert [version in each.specifier for each in wanted if each.name == "apache-beam"] == [
+        True
+    ] * 2
 
 
 def test_a_missing_extra_names_the_install_command(source, bucket, cloud):
