@@ -29,10 +29,10 @@ from typing import Any
 
 import cloudpickle
 
-from shardmill.errors import DataError, UsageError, first_few, suggest
+from shardmill.errors import DataError, UsageError, suggest
 from shardmill.model import identity
 from shardmill.model.identity import Survey, is_library, own_modules, source_of
-from shardmill.wording import printable
+from shardmill.wording import first_few, printable
 
 Function = Callable[..., Any]
 
