@@ -1,27 +1,25 @@
 """Gives every row its split and fold."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from shardmill import hashing
 from shardmill.errors import DataError, UsageError
-from shardmill.model.rows import with_column
+from shardmill.model.rows import GROUP_SEPARATOR, with_column
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
-from shardmill.splits import links
-from shardmill.splits.coverage import coverage_warnings
-from shardmill.splits.dealing import deal, tally
+from shardmill.splits.dealing import Values, deal, tally
 from shardmill.wording import counted, first_few
 
 # Raise this with any change that moves a row.
 ALGORITHM_VERSION = 1
 
-Array = NDArray[Any]
+# A number per row, from 0. Rows with the same number are linked; -1 links nothing.
+Codes = Values
 
 _COLUMNS = ["id", "source", "stratum", "group", "split", "fold", "train_only", "digest"]
 
@@ -45,9 +43,9 @@ def assign_splits(manifest: Manifest, spec: Spec) -> Manifest:
     board.deal_folds()
     names, splits = board.final_splits()
     warnings = board.check_links(names, splits)
-    warnings += coverage_warnings(spec, names, splits, board.strata, board.stratum_names, manifest)
+    warnings += board.check_coverage(names, splits, manifest.label_type)
 
-    def spread(values: Array) -> pa.Array:
+    def spread(values: Values) -> pa.Array:
         everywhere = np.full(len(usable), -1, np.int32)
         everywhere[usable] = values[: len(rows)]
         return pa.array(everywhere, mask=everywhere < 0)
@@ -55,6 +53,12 @@ def assign_splits(manifest: Manifest, spec: Spec) -> Manifest:
     assigned = with_column(manifest.rows, "split", pa.array(names).take(spread(splits)))
     assigned = with_column(assigned, "fold", spread(board.folds))
     return dataclasses.replace(manifest, rows=assigned, warnings=(*manifest.warnings, *warnings))
+
+
+def dealt_splits(spec: Spec) -> list[str]:
+    """The splits that the options ask for, as opposed to those that the source gives."""
+    folds = [f"fold{fold}" for fold in range(spec.folds or 0)]
+    return [*(folds if spec.val_fold is None else ["train", "val"]), *spec.splits]
 
 
 class _Board:
@@ -68,27 +72,27 @@ class _Board:
             self.table = table = pa.concat_tables([table, known], promote_options="permissive")
         self.published = np.arange(len(table)) >= len(rows)
 
-        given, given_names = links.sorted_codes(table["split"].fill_null("train"))
+        given, given_names = sorted_codes(table["split"].fill_null("train"))
         self.names = list(dict.fromkeys(["train", *spec.splits, *given_names]))
         self.splits = np.array([self.names.index(name) for name in given_names], np.int32)[given]
         self.folds = table["fold"].fill_null(-1).to_numpy().copy()
         self.splits[self.published & (self.folds >= 0)] = 0
-        strata, self.stratum_names = links.sorted_codes(table["stratum"])
-        self.strata = strata + 1
+        strata, self.stratum_names = sorted_codes(table["stratum"])
+        self.strata = strata + 1  # 0 is for a row that has none
 
         id_hashes = hashing.hash_rows(table, ["source", "id"])
         self.luck = hashing.draw(id_hashes, spec.seed, "split")
-        self.groups = links.group_columns(table["group"], len(spec.group))
-        self.group_links = [links.text_codes(column) for column in self.groups]
+        self.groups = _group_columns(table["group"], len(spec.group))
+        self.group_links = [_text_codes(column) for column in self.groups]
         self.path_links = np.full(len(table), -1, np.int32)
-        if manifest.kind == "images":
-            self.path_links[: len(rows)] = links.hash_codes(hashing.hash_rows(rows, ["path"]))
+        if manifest.blobs.has_images:
+            self.path_links[: len(rows)] = _hash_codes(hashing.hash_rows(rows, ["path"]))
         every_link = [*self.group_links, self.path_links]
         if manifest.published:
-            every_link.append(links.hash_codes(id_hashes))
+            every_link.append(_hash_codes(id_hashes))
         if spec.duplicates == "together":
-            every_link.append(links.text_codes(table["digest"]))
-        self.sets = links.connect(len(table), every_link)
+            every_link.append(_text_codes(table["digest"]))
+        self.sets = _connect(len(table), every_link)
 
         train_only = table["train_only"].fill_null(False).to_numpy()
         self.splits[train_only & ~self.published] = 0
@@ -97,15 +101,13 @@ class _Board:
 
     def gather_duplicates(self) -> None:
         """Where the source puts copies in several splits, moves them to the held-out one."""
-        copies = links.text_codes(self.table["digest"])
+        copies = _text_codes(self.table["digest"])
         by_name = np.argsort(np.argsort(self.names))[self.splits]
         keys = self.folds, by_name, self.splits == 0, ~self.train_only, ~self.published
         leader = _first_by(copies, keys)
         moved = (copies >= 0) & ~self.published
-        self.splits[moved], self.folds[moved] = (
-            self.splits[leader[moved]],
-            self.folds[leader[moved]],
-        )
+        self.splits[moved] = self.splits[leader[moved]]
+        self.folds[moved] = self.folds[leader[moved]]
         self.open &= self.splits == 0
 
     def follow_published_rows(self) -> None:
@@ -135,7 +137,7 @@ class _Board:
             luck = hashing.draw(self.luck, self.spec.seed, "fold")
             self._deal(self.folds, np.arange(count), np.ones(count), luck)
 
-    def final_splits(self) -> tuple[list[str], Array]:
+    def final_splits(self) -> tuple[list[str], Values]:
         """Turns folds into splits of their own, or into train and val."""
         names, splits = list(self.names), self.splits.copy()
         folds = np.unique(self.folds[self.folds >= 0]).tolist()
@@ -149,10 +151,10 @@ class _Board:
             splits[self.folds == fold] = names.index(name)
         return names, splits
 
-    def check_links(self, names: list[str], splits: Array) -> list[str]:
+    def check_links(self, names: list[str], splits: Values) -> list[str]:
         """Refuses a group that the source itself divides, and warns of images named twice."""
         for name, column, codes in zip(self.spec.group, self.groups, self.group_links, strict=True):
-            if len(rows := links.divided(codes, splits)):
+            if len(rows := _divided(codes, splits)):
                 places = sorted(names[split] for split in set(splits[codes == codes[rows[0]]]))
                 values = first_few(map(repr, pc.unique(column.take(rows)).to_pylist()))
                 cause = "the source"
@@ -168,13 +170,30 @@ class _Board:
             return []
         ids = first_few(pc.unique(self.table["id"].take(repeats)).to_pylist())
         outcome = "Each image's rows stay in one split."
-        if len(links.divided(paths, splits[: self.new_count])):
+        if len(_divided(paths, splits[: self.new_count])):
             outcome = "The source puts some in different splits; --duplicates together moves them."
         return [
             f"{counted(len(repeats), 'row')} name an image that another names: {ids}. {outcome}"
         ]
 
-    def _deal(self, places: Array, codes: Array, fractions: Array, luck: Array) -> None:
+    def check_coverage(self, names: list[str], splits: Values, label_type: str) -> list[str]:
+        """Warns of splits that are empty, and of classes that do not reach them all."""
+        counts = tally(splits, self.strata, (len(names), len(self.stratum_names) + 1))
+        wanted = dealt_splits(self.spec)
+        filled = [name for name in wanted if name in names and counts[names.index(name)].any()]
+        warnings = []
+        if empty := [name for name in wanted if name not in filled]:
+            parts = "groups" if self.spec.group else "rows"
+            warnings.append(f"There are too few {parts} to fill {first_few(empty)}.")
+        reached = counts[[names.index(name) for name in filled], 1:]
+        sizes = counts[:, 1:].sum(axis=0)
+        if rare := np.flatnonzero(~reached.all(axis=0)).tolist():
+            noun = self.spec.stratify or ("class" if label_type == "class" else "label")
+            listed = (f"{self.stratum_names[at]!r} ({counted(sizes[at], 'row')})" for at in rare)
+            warnings.append(f"Too rare to reach every split: {noun} {first_few(listed, 20)}.")
+        return warnings
+
+    def _deal(self, places: Values, codes: Values, fractions: Values, luck: Values) -> None:
         """Sets `places` of the open rows to one of `codes`."""
         if not self.open.any():
             return
@@ -188,7 +207,64 @@ class _Board:
         places[self.open] = codes[chosen]
 
 
-def _first_by(codes: Array, keys: tuple[Array, ...]) -> Array:
+def _first_by(codes: Values, keys: tuple[Values, ...]) -> Values:
     """For each row, the row with its code that sorts first by `keys` (the last key leads)."""
     order = np.lexsort((*keys, codes))
     return np.asarray(order[np.searchsorted(codes[order], codes)])
+
+
+def sorted_codes(cells: pa.ChunkedArray) -> tuple[Codes, list[str]]:
+    """Numbers the distinct values in sorted order, and lists them. Null is -1."""
+    values = pc.unique(cells).drop_null().sort()
+    return pc.index_in(cells, values).fill_null(-1).to_numpy().copy(), values.to_pylist()
+
+
+def _text_codes(cells: pa.ChunkedArray) -> Codes:
+    """Links equal values, but not empty ones."""
+    values = pc.unique(cells).drop_null()
+    values = values.filter(pc.not_equal(values, ""))
+    return np.asarray(pc.index_in(cells, values).fill_null(-1).to_numpy())
+
+
+def _hash_codes(hashes: Values) -> Codes:
+    return np.unique(hashes, return_inverse=True)[1].astype(np.int32)
+
+
+def _group_columns(groups: pa.ChunkedArray, count: int) -> list[pa.ChunkedArray]:
+    """Takes `group` apart into the values of its `count` columns."""
+    if count <= 1:
+        return [groups] * count
+    parts = pc.split_pattern(groups, GROUP_SEPARATOR, max_splits=count - 1)
+    return [pc.list_element(parts, position) for position in range(count)]
+
+
+def _connect(row_count: int, links: Iterable[Codes]) -> Codes:
+    """Gives each row the position of the first row that any chain of links leads to."""
+    edges = [_edges(codes) for codes in links]
+    sets = np.arange(row_count, dtype=np.int32)
+    settled = False
+    while not settled:
+        settled = True
+        for rows, firsts in edges:
+            ours, theirs = sets[rows], sets[firsts]
+            if (ours != theirs).any():
+                settled = False
+                np.minimum.at(sets, np.maximum(ours, theirs), np.minimum(ours, theirs))
+                while ((roots := sets[sets]) != sets).any():
+                    sets = roots
+    return sets
+
+
+def _divided(codes: Codes, places: Codes) -> Codes:
+    """Returns the rows whose place differs from that of the first row they are linked to."""
+    rows, firsts = _edges(codes)
+    return np.asarray(rows[places[rows] != places[firsts]])
+
+
+def _edges(codes: Codes) -> tuple[Codes, Codes]:
+    """Pairs each linked row, other than the first, with that first one."""
+    rows = np.flatnonzero(codes >= 0).astype(np.int32)
+    first_of_code = np.full(codes.max(initial=0) + 1, len(codes), np.int32)
+    np.minimum.at(first_of_code, codes[rows], rows)
+    firsts = first_of_code[codes[rows]]
+    return rows[rows != firsts], firsts[rows != firsts]

@@ -22,8 +22,7 @@ from shardmill.model.units import Unit, UnitHead
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec, file_names
 from shardmill.spec.model import record_settings
-from shardmill.splits.coverage import dealt_splits
-from shardmill.splits.links import sorted_codes
+from shardmill.splits.assign import dealt_splits, sorted_codes
 from shardmill.tfrecord.segments import DEFAULT_GZIP_LEVEL, Compression, segment_bytes_for
 from shardmill.write.counts import count_files, even_parts
 
