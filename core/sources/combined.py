@@ -9,7 +9,7 @@ import pyarrow as pa
 from shardmill.sources.source import Source
 from shardmill.spec.values import DecimalMark
 from shardmill.tables import cells
-from shardmill.tables.cells import Cells, Mask
+from shardmill.tables.cells import Cells, Flags
 from shardmill.tables.table import Table
 
 
@@ -49,7 +49,7 @@ class Combined:
 
         return self.gather(column_of, "")
 
-    def mark(self, rows_of: Callable[[Source], Mask | bool]) -> Mask:
+    def mark(self, rows_of: Callable[[Source], Flags | bool]) -> Flags:
         marks = [np.broadcast_to(rows_of(part), len(part.table)) for part in self.parts]
         return np.concatenate(marks)
 

@@ -16,7 +16,7 @@ from shardmill.sources import names, numbers, strata
 from shardmill.sources.classes import number_classes
 from shardmill.sources.combined import Combined
 from shardmill.tables import cells
-from shardmill.tables.cells import ITEM_SEPARATOR, Cells, Distinct, Mask
+from shardmill.tables.cells import ITEM_SEPARATOR, Cells, Distinct, Flags
 from shardmill.tables.table import Remarks
 from shardmill.wording import excerpt, quoted
 
@@ -48,7 +48,7 @@ class LabelReader:
 
     sources: Combined
     columns: Mapping[str, Cells]
-    optional: Mask
+    optional: Flags
     given: Mapping[str, int] | None
     known: Mapping[str, int]
     remarks: Remarks
@@ -221,7 +221,7 @@ class LabelReader:
         return matrix, label_names, faults, losses
 
     def _excuse_optional(self, faults: Cells) -> Cells:
-        excused = self.optional & cells.to_mask(pc.equal(faults, _EMPTY))
+        excused = self.optional & cells.to_flags(pc.equal(faults, _EMPTY))
         return pc.if_else(excused, None, faults) if excused.any() else faults
 
 

@@ -57,7 +57,7 @@ def _locate_chunk(given: pa.Array, search: Search, home: str | None) -> pa.Array
     located = below(search.roots[0], tidied)
     if home:
         rest = pc.utf8_slice_codeunits(tidied, len(home))
-        at_home = cells.to_mask(pc.starts_with(tidied, home)) & cells.matches(rest, _PLAIN)
+        at_home = cells.to_flags(pc.starts_with(tidied, home)) & cells.matches(rest, _PLAIN)
         located = pc.if_else(at_home, tidied.cast(pa.large_string()), located)
         plain |= at_home
     unusual = (_with_slashes(name) for name in given.filter(~plain).to_pylist())

@@ -11,7 +11,7 @@ from shardmill.errors import DataError
 from shardmill.sources.combined import Combined
 from shardmill.spec.values import DecimalMark
 from shardmill.tables import cells
-from shardmill.tables.cells import Cells, Mask
+from shardmill.tables.cells import Cells, Flags
 
 Numbers = npt.NDArray[np.float64]
 
@@ -37,7 +37,7 @@ def whole_number(text: str) -> int | None:
     return None
 
 
-def are_numbers(text: Cells) -> Mask:
+def are_numbers(text: Cells) -> Flags:
     """Marks the cells that are a number under either decimal mark, or a missing one."""
     forms = (NUMBER, MISSING, _WITH_COMMA, _COMMA_THOUSANDS, _POINT_THOUSANDS)
     return cells.matches(_tidied(text), "|".join(forms))

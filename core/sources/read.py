@@ -27,7 +27,7 @@ from shardmill.sources.stored import float64_column, stored_column
 from shardmill.sources.strata import column_strata
 from shardmill.storage import storage_for
 from shardmill.tables import cells
-from shardmill.tables.cells import Cells, Mask
+from shardmill.tables.cells import Cells, Flags
 from shardmill.tables.formats import declared_rows
 from shardmill.tables.table import Remarks, check_rows
 
@@ -126,7 +126,7 @@ def _check_head(request: Request, split: str, spec: "Spec", exclude: Sequence[st
         choose_columns(open_source(whole, split, exclude, Remarks()), spec, Remarks())
 
 
-def _may_be_unlabelled(source: Source) -> Mask | bool:
+def _may_be_unlabelled(source: Source) -> Flags | bool:
     by_layout = source.table.unlabelled
     return bool(source.split) or (by_layout if by_layout is not None else False)
 
@@ -185,7 +185,7 @@ def _rejects(ids: Cells, masks: Cells, label_faults: Cells) -> tuple[Cells, Cell
     reasons = details = cells.repeated(None, len(ids), pa.string())
     for faulty, reason, detail in (
         (cells.is_empty(masks), "bad_mask", "the row names no mask"),
-        (cells.to_mask(pc.is_valid(label_faults)), "bad_label", label_faults),
+        (cells.to_flags(pc.is_valid(label_faults)), "bad_label", label_faults),
         (cells.is_empty(ids), "missing", "the row names no image"),
     ):
         if faulty.any():

@@ -14,7 +14,7 @@ from shardmill.sources.combined import Combined
 from shardmill.sources.numbers import whole_number
 from shardmill.spec.options import SplitOptions
 from shardmill.tables import cells
-from shardmill.tables.cells import Cells, Distinct, Mask
+from shardmill.tables.cells import Cells, Distinct, Flags
 from shardmill.tables.table import Remarks, Table
 from shardmill.wording import excerpt, quoted
 
@@ -55,7 +55,7 @@ def read_groups(sources: Combined, options: SplitOptions) -> Cells:
     return columns[0] if columns else cells.repeated(None, len(sources), pa.string())
 
 
-def read_train_only(sources: Combined, options: SplitOptions) -> Mask:
+def read_train_only(sources: Combined, options: SplitOptions) -> Flags:
     marked = np.zeros(len(sources), np.bool_)
     for name, value in options.train_only.items():
         text = sources.text(name)
@@ -65,17 +65,17 @@ def read_train_only(sources: Combined, options: SplitOptions) -> Mask:
                 f"--train-only {name}={value} matches no row of {sources.main.location}. "
                 f"Give one of that column's values: {quoted(sorted(values), 20)}."
             )
-        marked |= cells.to_mask(pc.is_in(text, value_set=pa.array(same)))
+        marked |= cells.to_flags(pc.is_in(text, value_set=pa.array(same)))
     return marked
 
 
-def read_folds(sources: Combined, options: SplitOptions, splits: Cells, train_only: Mask) -> Cells:
+def read_folds(sources: Combined, options: SplitOptions, splits: Cells, train_only: Flags) -> Cells:
     if not options.fold_column:
         return cells.repeated(None, len(sources), pa.int32())
     text = sources.text(options.fold_column)
     folds = Distinct(text).map(_fold_number, pa.int32())
-    in_train = cells.to_mask(pc.equal(pc.fill_null(splits, "train"), "train"))
-    if (lacking := cells.to_mask(pc.is_null(folds)) & in_train & ~train_only).any():
+    in_train = cells.to_flags(pc.equal(pc.fill_null(splits, "train"), "train"))
+    if (lacking := cells.to_flags(pc.is_null(folds)) & in_train & ~train_only).any():
         at = int(lacking.argmax())
         raise DataError(
             f"{sources.place(at)}: the fold in {options.fold_column!r} is "

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 Cells: TypeAlias = pa.ChunkedArray
-Mask: TypeAlias = npt.NDArray[np.bool_]
+Flags: TypeAlias = npt.NDArray[np.bool_]
 
 # Parts the items of a list cell, once it is text.
 ITEM_SEPARATOR = "\x1e"
@@ -37,16 +37,16 @@ def from_rows(rows: Iterable[Sequence[str | None]], width: int) -> list[Cells]:
     return [pa.chunked_array([batch[at] for batch in batches], pa.string()) for at in range(width)]
 
 
-def to_mask(flags: Cells) -> Mask:
+def to_flags(flags: Cells) -> Flags:
     return np.asarray(pc.fill_null(flags, False), dtype=np.bool_)
 
 
-def matches(cells: Cells, pattern: str) -> Mask:
-    return to_mask(pc.match_substring_regex(cells, pattern))
+def matches(cells: Cells, pattern: str) -> Flags:
+    return to_flags(pc.match_substring_regex(cells, pattern))
 
 
-def is_empty(cells: Cells) -> Mask:
-    return to_mask(pc.equal(cells, ""))
+def is_empty(cells: Cells) -> Flags:
+    return to_flags(pc.equal(cells, ""))
 
 
 def trimmed(cells: Cells) -> Cells:

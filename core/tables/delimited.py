@@ -235,6 +235,6 @@ def _without_filler(columns: list[Cells], header: Row, has_header: bool) -> list
             break
         text = cells.trimmed(column)
         blank &= cells.is_empty(text)
-        repeat &= cells.to_mask(pc.equal(text, name.strip()))
+        repeat &= cells.to_flags(pc.equal(text, name.strip()))
     filler = blank | repeat
     return [column.filter(~filler) for column in columns] if filler.any() else columns

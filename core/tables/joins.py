@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from shardmill.errors import DataError
 from shardmill.tables import cells
-from shardmill.tables.cells import Cells, Mask
+from shardmill.tables.cells import Cells, Flags
 from shardmill.tables.table import Table
 from shardmill.wording import composed, counted
 
@@ -42,7 +42,7 @@ def join(table: Table, ids: Cells, other: Table, key: str, extension: str, *, he
 def _match(table: Table, ids: Cells, other: Table, key: str, extension: str) -> Cells:
     """Gives each row's position in the other table."""
 
-    def refuse(faulty: Mask, matched: str) -> None:
+    def refuse(faulty: Flags, matched: str) -> None:
         if len(rows := np.flatnonzero(faulty)):
             shown = ", ".join(f"{ids[int(at)].as_py()!r} (row {at + 1:,})" for at in rows[:5])
             raise DataError(
@@ -53,12 +53,12 @@ def _match(table: Table, ids: Cells, other: Table, key: str, extension: str) -> 
 
     ours, theirs = _comparable(ids), _comparable(other.text(key))
     named = ~cells.is_empty(ours)
-    misses: list[Mask] = []
+    misses: list[Flags] = []
     # What to leave out of both sides' names, from the strictest match to the loosest.
     for ignored in (_HERE, f"{extension}$", "^.*/", f"^.*/|{extension}$"):
         left, right = (pc.replace_substring_regex(each, ignored, "") for each in (ours, theirs))
         positions = pc.index_in(left, value_set=right)
-        misses.append(cells.to_mask(pc.is_null(positions)) & named)
+        misses.append(cells.to_flags(pc.is_null(positions)) & named)
         if not misses[-1].any():
             refuse(_has_rival(left, right, other, key), "several rows")
             refuse(_is_merged(left, ours), "the same row as another image")
@@ -74,18 +74,18 @@ def _comparable(column: Cells) -> Cells:
     return cells.Distinct(slashed).map(composed, pa.large_string())
 
 
-def _has_rival(left: Cells, right: Cells, other: Table, key: str) -> Mask:
+def _has_rival(left: Cells, right: Cells, other: Table, key: str) -> Flags:
     """Marks the rows whose key the other table has twice, with different values."""
     firsts = pc.index_in(right, value_set=right)
     differs = np.zeros(len(right), np.bool_)
     if (np.asarray(firsts) != np.arange(len(right))).any():
         for values in (other.text(name) for name in other.names if name != key):
-            differs |= cells.to_mask(pc.not_equal(values, values.take(firsts)))
-    return cells.to_mask(pc.is_in(left, value_set=right.filter(differs)))
+            differs |= cells.to_flags(pc.not_equal(values, values.take(firsts)))
+    return cells.to_flags(pc.is_in(left, value_set=right.filter(differs)))
 
 
-def _is_merged(keys: Cells, full_names: Cells) -> Mask:
+def _is_merged(keys: Cells, full_names: Cells) -> Flags:
     """Marks the rows that share a key with a row of another name."""
     full_names = pc.replace_substring_regex(full_names, _HERE, "")
     firsts = pc.index_in(keys, value_set=keys)
-    return cells.to_mask(pc.not_equal(full_names, full_names.take(firsts)))
+    return cells.to_flags(pc.not_equal(full_names, full_names.take(firsts)))

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from shardmill.errors import DataError, UsageError, suggest
 from shardmill.limits import MAX_CELL_CHARACTERS, MAX_ROWS
 from shardmill.tables import cells
-from shardmill.tables.cells import Cells, Mask
+from shardmill.tables.cells import Cells, Flags
 from shardmill.wording import byte_size, folded, quoted
 
 _INDEX_COLUMN = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
@@ -50,7 +50,7 @@ class Table:
     listed: bool = False
     path_column: str | None = None
     split_column: str | None = None
-    unlabelled: Mask | None = None
+    unlabelled: Flags | None = None
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -126,7 +126,7 @@ def check_cell_lengths(table: Table) -> None:
             continue
         # Counting bytes is free, and rules out nearly every column.
         if (pc.max(pc.binary_length(column)).as_py() or 0) > MAX_CELL_CHARACTERS:
-            too_long = cells.to_mask(pc.greater(pc.utf8_length(column), MAX_CELL_CHARACTERS))
+            too_long = cells.to_flags(pc.greater(pc.utf8_length(column), MAX_CELL_CHARACTERS))
             if too_long.any():
                 raise cell_too_long(f"{table.place(int(too_long.argmax()))}, column {name!r}")
 
