@@ -21,9 +21,8 @@ from shardmill.pipelines.job import Job
 from shardmill.pipelines.progress import watching
 from shardmill.pipelines.results import BuildResult, Progress, Status
 from shardmill.pipelines.runners import Runner
-from shardmill.sources.array_files import holds_arrays
-from shardmill.sources.in_memory import save_source
-from shardmill.sources.loading import check_source, spec_for
+from shardmill.sources.arrays import ArraySource
+from shardmill.sources.loading import check_source, save_source, spec_for
 from shardmill.spec import Spec
 from shardmill.storage import paths
 from shardmill.write.rejects import RejectLimit
@@ -127,7 +126,7 @@ def _job(
         request.out,
         spec,
         workspace.run,
-        holds_arrays=holds_arrays(source),
+        holds_arrays=ArraySource(source, spec).claims(),
         append=decision.action == "appended",
         replaces=decision.old.generation if decision.old else 0,
         compared=decision.compared,

@@ -79,7 +79,7 @@ class Context:
 
     def keeps_exactly(self, column: str) -> bool:
         """Whether some feature stores the column as float64."""
-        from shardmill.sources.names import folded
+        from shardmill.wording import folded
 
         kept = (name for each in self.features.values() for name in each.float64_columns)
         return folded(column) in map(folded, kept)

@@ -18,9 +18,9 @@ from shardmill.images.settings import ImageSettings
 from shardmill.model.blobs import Row
 from shardmill.model.columns import COLUMN
 from shardmill.model.rows import Listing
-from shardmill.sources.names import folded
 from shardmill.spec import Spec
 from shardmill.tfrecord.encoding import Value
+from shardmill.wording import folded
 
 if TYPE_CHECKING:
     from shardmill.images.annotations import Annotation

@@ -4,6 +4,8 @@ from typing import Literal
 
 # Before the name of a source's column.
 COLUMN = "column:"
+# The same, for the cells that a user's function is given, whether or not they are stored.
+CELL = "cell:"
 # Before the key of a feature, for the column that `Feature.prepare` leaves.
 PREPARED = "feature:"
 LabelType = Literal["class", "multi", "vector", "float", "none"]

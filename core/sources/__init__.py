@@ -1,1 +1,1 @@
-"""Reads manifests, folders and arrays into one table of rows."""
+"""Reads tables, folders and arrays into one table of rows. `loading` is the way in."""

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardmill.errors import DataError, UsageError
-from shardmill.sources import names
 from shardmill.sources.numbers import whole_number
 from shardmill.spec.options import SourceOptions
 from shardmill.storage import storage_for
 from shardmill.tables.table import Remarks
 from shardmill.tables.text import read_text
-from shardmill.wording import quoted
+from shardmill.wording import composed, folded, quoted
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ def given_classes(options: SourceOptions, remarks: Remarks) -> dict[str, int] | 
     place = given if isinstance(given, str) else "classes"
     if isinstance(given, str):
         given = _read_classes_file(given, options.encoding, remarks)
-    pairs = [(names.composed(name.strip()), number) for name, number in _pairs(place, given)]
+    pairs = [(composed(name.strip()), number) for name, number in _pairs(place, given)]
     for what, values in zip(("name", "number"), zip(*pairs, strict=True), strict=True):
         if twice := [str(value) for value, count in Counter(values).items() if count > 1]:
             raise DataError(f"{place} has the class {what} {quoted(twice)} twice. Give each once.")
@@ -133,7 +132,7 @@ def _by_number(classes: Mapping[str, int]) -> dict[str, int]:
 def _report_lookalikes(classes: Collection[str], remarks: Remarks) -> None:
     alike = defaultdict(list)
     for name in classes:
-        alike[names.folded(unicodedata.normalize("NFKC", name)).rstrip(".")].append(name)
+        alike[folded(unicodedata.normalize("NFKC", name)).rstrip(".")].append(name)
     if sets := [" / ".join(each) for each in alike.values() if len(each) > 1]:
         remarks.warnings.append(
             f"These separate classes differ only in case, spacing or the like: {quoted(sets)}. "

@@ -12,13 +12,13 @@ from shardmill.errors import DataError, UsageError
 from shardmill.features import precision
 from shardmill.model.columns import LabelType
 from shardmill.model.rows import LABEL_TYPES
-from shardmill.sources import names, numbers, strata
+from shardmill.sources import numbers, splitting
 from shardmill.sources.classes import number_classes
-from shardmill.sources.combined import Combined
+from shardmill.sources.source import Parts
 from shardmill.tables import cells
 from shardmill.tables.cells import ITEM_SEPARATOR, Cells, Distinct, Flags
 from shardmill.tables.table import Remarks
-from shardmill.wording import excerpt, quoted
+from shardmill.wording import composed, excerpt, quoted
 
 _EMPTY = "the label is empty"
 _UNLABELLED = -1
@@ -46,7 +46,7 @@ class LabelReader:
         given, known: the classes from --classes, and those of the dataset being appended to.
     """
 
-    sources: Combined
+    parts: Parts
     columns: Mapping[str, Cells]
     optional: Flags
     given: Mapping[str, int] | None
@@ -64,7 +64,7 @@ class LabelReader:
             case "float":
                 return self._floats()
             case "none":
-                count = len(self.sources)
+                count = len(self.parts)
                 nothing = cells.repeated(None, count, pa.string())
                 unlabelled = cells.repeated(_UNLABELLED, count, pa.int64())
                 return Labels(unlabelled, nothing, nothing, nothing, {})
@@ -72,7 +72,7 @@ class LabelReader:
     def _classes(self, chosen_by_user: bool) -> Labels:
         [(column, text)] = self.columns.items()
         distinct = Distinct(text)
-        spelling = {cell: names.composed(cell.strip()) for cell in distinct.values}
+        spelling = {cell: composed(cell.strip()) for cell in distinct.values}
         spellings = set(spelling.values()) - {""}
         if not chosen_by_user and self.given is None:
             _check_are_classes(column, spellings, self.remarks)
@@ -107,7 +107,7 @@ class LabelReader:
     def _class_sets(self) -> Labels:
         [(column, text)] = self.columns.items()
         distinct = Distinct(text)
-        separator = ITEM_SEPARATOR if self.sources.main.is_list(column) else None
+        separator = ITEM_SEPARATOR if self.parts.main.is_list(column) else None
         items = _split_cells(distinct.values, self.given or self.known, separator)
         spellings = {item for each in items.values() for item in each}
         numbering = number_classes(spellings, self.given, self.known, self.remarks)
@@ -132,7 +132,7 @@ class LabelReader:
         matrix, label_names, faults, losses = self._numbers(self.columns)
         values = matrix[:, 0]
         return Labels(
-            pa.chunked_array([values]), label_names, strata.bins(values), faults, {}, losses
+            pa.chunked_array([values]), label_names, splitting.bins(values), faults, {}, losses
         )
 
     def _vectors(self) -> Labels:
@@ -154,7 +154,7 @@ class LabelReader:
     def _unpacked(self) -> Mapping[str, Cells]:
         """Makes a column of each position, where one column holds whole vectors."""
         name, text = next(iter(self.columns.items()))
-        packed = self.sources.main.is_list(name) or cells.matches(text, r"^\s*\[|\S \S").any()
+        packed = self.parts.main.is_list(name) or cells.matches(text, r"^\s*\[|\S \S").any()
         if len(self.columns) > 1 or not packed:
             return self.columns
         bare = pc.utf8_trim(text, "[] ")
@@ -164,7 +164,7 @@ class LabelReader:
         if (uneven := filled & (lengths != width)).any():
             at = int(uneven.argmax())
             raise DataError(
-                f"{self.sources.place(at)}: {name!r} has {lengths[at]} numbers, and earlier rows "
+                f"{self.parts.place(at)}: {name!r} has {lengths[at]} numbers, and earlier rows "
                 f"have {width}. Give all as many, or give --label-type multi if they are classes."
             )
         items = pc.if_else(filled, items, pa.scalar([""] * width, items.type))
@@ -188,14 +188,14 @@ class LabelReader:
         self, columns: Mapping[str, Cells]
     ) -> tuple[np.typing.NDArray[np.float32], Cells, Cells, dict[str, str]]:
         """Gives each label's numbers (NaN if invalid), name and fault, and each column's loss."""
-        count = len(self.sources)
+        count = len(self.parts)
         matrix = np.empty((count, len(columns)), np.float32)
         faults = cells.repeated(None, count, pa.string())
         empty = np.ones(count, np.bool_)
         losses = {}
         for position, (name, raw) in enumerate(columns.items()):
             text = cells.trimmed(raw)
-            spelled = numbers.with_points(text, name, self.sources)
+            spelled = numbers.with_points(text, name, self.parts)
             for word, digit in (("true", "1"), ("false", "0")):
                 spelled = pc.if_else(pc.equal(pc.ascii_lower(spelled), word), digit, spelled)
             exact = numbers.to_numbers(spelled)
@@ -264,7 +264,7 @@ def _split_cells(
     separator = separator or next(marks, None)
 
     def split(cell: str) -> list[str]:
-        text = names.composed(cell.strip())
+        text = composed(cell.strip())
         if text in classes:
             return [text]
         if not (bracketed := _BRACKETED.fullmatch(text)):

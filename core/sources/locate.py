@@ -1,29 +1,151 @@
-"""Turns the names in a column into paths. Plain names cost no look at the storage."""
+"""Tells which files are images, and finds those that a column names.
+
+Plain names cost no look at the storage, and inexact ones one listing for each folder.
+"""
 
 import itertools
+import os
+import posixpath
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.errors import UsageError
-from shardmill.sources import names
-from shardmill.sources.search import ABSOLUTE, Search
+from shardmill.errors import DataError, UsageError
 from shardmill.storage import paths, storage_for
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells
-from shardmill.wording import excerpt
+from shardmill.wording import composed, excerpt, quoted
 
+_IMAGE_FORMATS = "jpe?g|jpe|jfif|png|gif|bmp|webp|tiff?|ppm|pgm|pbm|pnm|avif|heic|heif|jp2|jxl"
+# A decoder may read any file. These are only the ones that mark a table's cell as a path.
+_DECODED_FORMATS = (
+    r"dcm|dicom|ima|nii|nii\.gz|nrrd|mha|svs|ndpi|czi|nd2|fits?|exr|hdr|pfm|psd|svg"
+    "|raw|dng|nef|cr2|cr3|arw|raf|orf|rw2|pef"
+)
+_DOCUMENT = re.compile(
+    r"(\.(txt|md|rst|pdf|docx?|html?|log|ini|cfg|toml|ya?ml|xml|xmp|jsonl?|csv|tsv|parquet|xlsx?"
+    r"|ods|db|py|ipynb|sh|md5|sha256)(\.gz)?|(^|/)(readme|licen[cs]e|copying|notice|dicomdir))\Z",
+    re.IGNORECASE,
+)
+# It has a letter, since a DICOM file may be called 1.2.840.5.
+_ANY_EXTENSION = re.compile(r"\.[0-9]*[a-z][a-z0-9]*(\.gz)?\Z", re.IGNORECASE)
+
+_ABSOLUTE = r"^(/|[A-Za-z]:/|[A-Za-z][A-Za-z0-9+.-]+://)"
+_STORES = ("gs", "s3")
 _PROBES = 200
-# Printable ASCII with an image's extension, and no part that is empty or starts with a dot.
+# Printable ASCII with no part that is empty or starts with a dot.
 _PART = r"[ -\-0-9;-\[\]-~][ -.0-9;-\[\]-~]*"
-_PLAIN = rf"^({_PART}/)*{_PART}{names.IMAGE_EXTENSION}$"
 
 
 class NoImagesError(UsageError):
     """None of the files that were tried exists."""
+
+
+class ImageNames:
+    """Tells images by their names. `extension` is a pattern for the usual ones."""
+
+    def __init__(self, *, has_decoder: bool) -> None:
+        formats = f"{_IMAGE_FORMATS}|{_DECODED_FORMATS}" if has_decoder else _IMAGE_FORMATS
+        self.extension = rf"\.(?i:{formats})"
+        self.plain = rf"^({_PART}/)*{_PART}{self.extension}$"
+        self._ending = re.compile(self.extension + r"\Z")
+        self._has_decoder = has_decoder
+
+    def has_extension(self, name: str) -> bool:
+        return bool(self._ending.search(name))
+
+    def is_image(self, file: str) -> bool:
+        return not _DOCUMENT.search(file) if self._has_decoder else self.has_extension(file)
+
+    def stem(self, file: str) -> str:
+        """An image's name without its extension. Any other file keeps its name."""
+        is_decoded = self._has_decoder and self.is_image(file)
+        return (_ANY_EXTENSION if is_decoded else self._ending).sub("", file)
+
+
+class Search:
+    """Looks below `roots` for names that have forward slashes."""
+
+    def __init__(
+        self, location: str, roots: Sequence[str], names: ImageNames, roots_given: bool
+    ) -> None:
+        self.roots = roots
+        self.names = names
+        self._location = location
+        self._roots_given = roots_given
+        self._places: dict[str, list[list[str]]] = {}
+        self._listings: dict[str, dict[str, list[str]]] = {}
+        self._moved: dict[tuple[str, str], str] = {}
+
+    def is_reachable(self, name: str) -> bool:
+        """Whether an absolute name can be tried as it is."""
+        if not paths.scheme(name):
+            return name.startswith("/")
+        # With --images, a URL elsewhere says only where the files once were.
+        inside = name.startswith(tuple(paths.join(root, "") for root in self.roots))
+        return inside or (paths.scheme(name) in _STORES and not self._roots_given)
+
+    def first_place(self, name: str) -> str:
+        if not re.match(_ABSOLUTE, name):
+            return _normalised(paths.join(self.roots[0], name))
+        if self.is_reachable(name):
+            return _normalised(name)
+        return paths.join(self.roots[0], paths.name(name))
+
+    def find(self, name: str) -> str | None:
+        folder, slash, file = name.rpartition("/")
+        folder += slash
+        if folder not in self._places:
+            self._places[folder] = self._folders_for(folder)
+        for places in self._places[folder]:
+            found = sorted({path for place in places for path in self._files_in(place, file)})
+            if len(found) > 1:
+                raise DataError(
+                    f"{self._location}: {name!r} matches several files: {quoted(found)}. Give "
+                    "fewer --images folders, or say more of the path with --image-template."
+                )
+            if found:
+                self._check_not_merged(folder, found[0])
+                return found[0]
+        return None
+
+    def _folders_for(self, folder: str) -> list[list[str]]:
+        """Gives sets of folders. A set is searched only if those before it have no match."""
+        if not re.match(_ABSOLUTE, folder):
+            return [self._below_roots(folder)]
+        own = [[_normalised(folder)]] if self.is_reachable(folder) else []
+        # A path from another machine: its longest ending that is a folder here.
+        parts = re.sub(_ABSOLUTE, "", folder).split("/")
+        endings = (self._below_roots("/".join(parts[at:])) for at in range(len(parts)))
+        return [*own, next(filter(None, endings), [])]
+
+    def _below_roots(self, folder: str) -> list[str]:
+        found = (_existing_folder(root, folder) for root in self.roots)
+        return [place for place in found if place]
+
+    def _files_in(self, folder: str, file: str) -> list[str]:
+        if folder not in self._listings:
+            self._listings[folder] = _list_by_name(folder, self.names)
+        found = self._listings[folder].get(composed(file), [])
+        return [paths.join(folder, each) for each in ([file] if file in found else found)]
+
+    def _check_not_merged(self, folder: str, path: str) -> None:
+        """Refuses to take two files of another machine, such as a/1.jpg and b/1.jpg, for one."""
+        start = re.match(_ABSOLUTE, folder)
+        if not start or path.startswith(folder):
+            return
+        folder = composed(posixpath.normpath(folder))
+        # A drive or a scheme, or else the first folder.
+        machine = "/".join(folder.split("/")[:2]) if start[0] == "/" else start[0]
+        if (other := self._moved.setdefault((machine, path), folder)) != folder:
+            raise DataError(
+                f"{self._location}: the files called {paths.name(path)!r} in {other!r} and "
+                f"{folder!r} would both be {path}. Give --images the folder above both."
+            )
 
 
 def below(folder: str, relative: pa.Array | Cells) -> pa.Array | Cells:
@@ -49,15 +171,16 @@ def locate(location: str, given: Cells, searches: Sequence[Search], flag: str) -
 
 
 def _locate_chunk(given: pa.Array, search: Search, home: str | None) -> pa.Array:
-    plain = cells.matches(given, _PLAIN)
+    pattern = search.names.plain
+    plain = cells.matches(given, pattern)
     if plain.all() and len(search.roots) == 1:
         return below(search.roots[0], given)
     tidied = pc.replace_substring_regex(pc.replace_substring(given, "\\", "/"), r"^(\./)+", "")
-    plain = cells.matches(tidied, _PLAIN) & (len(search.roots) == 1)
+    plain = cells.matches(tidied, pattern) & (len(search.roots) == 1)
     located = below(search.roots[0], tidied)
     if home:
         rest = pc.utf8_slice_codeunits(tidied, len(home))
-        at_home = cells.to_flags(pc.starts_with(tidied, home)) & cells.matches(rest, _PLAIN)
+        at_home = cells.to_flags(pc.starts_with(tidied, home)) & cells.matches(rest, pattern)
         located = pc.if_else(at_home, tidied.cast(pa.large_string()), located)
         plain |= at_home
     unusual = (_with_slashes(name) for name in given.filter(~plain).to_pylist())
@@ -81,9 +204,41 @@ def _is_file(path: str) -> bool:
 
 def _home_of_absolute_names(search: Search, sample: list[str]) -> str | None:
     """Gives a folder below which absolute names are right as they are, if the sample shows one."""
-    absolute = [name for name in sample if re.match(ABSOLUTE, name) and search.is_reachable(name)]
+    absolute = [name for name in sample if re.match(_ABSOLUTE, name) and search.is_reachable(name)]
     folders = zip(*(name.split("/")[:-1] for name in absolute), strict=False)
     common = itertools.takewhile(lambda parts: len(set(parts)) == 1, folders)
     shared = "".join(f"{parts[0]}/" for parts in common)
     tidy = search.first_place(shared + "x") == shared + "x" and not shared.endswith("//")
     return shared if len(shared) > 1 and tidy and all(map(_is_file, absolute[::20])) else None
+
+
+def _list_by_name(folder: str, names: ImageNames) -> dict[str, list[str]]:
+    """Gives a folder's files by their names, with and without the extension."""
+    listing: dict[str, list[str]] = {}
+    for file in storage_for(folder).children(folder):
+        name = composed(file)
+        for key in {name, names.stem(name)}:
+            listing.setdefault(key, []).append(file)
+    return listing
+
+
+def _existing_folder(root: str, relative: str) -> str | None:
+    storage = storage_for(root)
+    folder = root
+    for part in filter(None, relative.split("/")):
+        forms = (part, composed(part), unicodedata.normalize("NFD", part))
+        tried = (_normalised(paths.join(folder, form)) for form in dict.fromkeys(forms))
+        if (found := next(filter(storage.is_folder, tried), None)) is None:
+            return None
+        folder = found
+    return folder
+
+
+def _normalised(path: str) -> str:
+    if scheme := paths.scheme(path):
+        return f"{scheme}://{posixpath.normpath(path[len(scheme) + 3 :])}"
+    plain = posixpath.normpath("/" + path.lstrip("/"))
+    # After a link, ".." leads to the parent of the link's target.
+    if "/.." in path and "\0" not in path and os.path.realpath(path) != os.path.realpath(plain):
+        return os.path.realpath(path)
+    return plain

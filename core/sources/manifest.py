@@ -1,9 +1,13 @@
-"""A source's rows with their record laid out."""
+"""Makes one table of the sources' rows, and lays out their record."""
 
 import dataclasses
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmill import hashing
 from shardmill.errors import UsageError
@@ -13,9 +17,18 @@ from shardmill.features.layout import (
     listed_features,
 )
 from shardmill.format.published import Published
-from shardmill.model.columns import COLUMN, PREPARED
-from shardmill.model.rows import Listing, with_column
+from shardmill.model.blobs import LOOSE_FILES
+from shardmill.model.columns import CELL, COLUMN, PREPARED
+from shardmill.model.rows import ROW_SCHEMA, Listing, with_column
+from shardmill.sources import numbers, splitting
+from shardmill.sources.classes import given_classes
+from shardmill.sources.columns import Choices, choose_columns, label_cells
+from shardmill.sources.labels import LabelReader, Labels
+from shardmill.sources.source import Part, Parts
 from shardmill.spec import Spec
+from shardmill.tables import cells
+from shardmill.tables.cells import Cells, Flags
+from shardmill.tables.table import Remarks
 
 # With what the features prepare, these are all that a row says. The stratum is left out, because
 # the bins of a continuous column shift as rows are appended.
@@ -53,6 +66,9 @@ def lay_out(manifest: Manifest, spec: Spec) -> Manifest:
     rows = rows.drop_columns([name for name in rows.column_names if name.startswith(COLUMN)])
     prepared = sorted(name for name in rows.column_names if name.startswith(PREPARED))
     digests = hashing.hash_rows(rows, [*_TELLING_COLUMNS, *prepared])
+    if shown := sorted(name for name in rows.column_names if name.startswith(CELL)):
+        # The user's function reads cells by name, so the names count as well.
+        digests ^= hashing.draw(hashing.hash_rows(rows, shown), 0, repr(shown))
     rows = with_column(rows, "row_digest", pa.array(digests))
     warnings = [text for key, each in listed.items() for text in each.warnings(key, context)]
     return dataclasses.replace(
@@ -61,3 +77,110 @@ def lay_out(manifest: Manifest, spec: Spec) -> Manifest:
         layout=Layout(tuple(fields)),
         warnings=(*manifest.warnings, *dict.fromkeys(warnings)),
     )
+
+
+def manifest_of(
+    parts: Parts, spec: Spec, known_classes: Mapping[str, int], remarks: Remarks, keep_cells: bool
+) -> Manifest:
+    """Reads the rows' labels, splits and stored columns. `keep_cells` is for a user's function."""
+    given = given_classes(spec, remarks)
+    choices = choose_columns(parts.each[0], spec, remarks)
+    label_columns = {
+        name: parts.gather(
+            functools.partial(label_cells, name=name, choices=choices, remarks=remarks), ""
+        )
+        for name in choices.labels
+    }
+    optional = parts.mark(_may_be_unlabelled)
+    reader = LabelReader(parts, label_columns, optional, given, known_classes, remarks)
+    labels = reader.read(choices.label_type, chosen_by_user=spec.label_type is not None)
+    rows = _rows(parts, spec, choices, labels, remarks)
+    for name in parts.main.names if keep_cells else ():
+        if (values := numbers.cell_column(parts, name)) is None:
+            remarks.notes.append(f"{name!r} is neither text nor numbers, so no function sees it")
+        else:
+            rows = rows.append_column(CELL + name, values)
+    remarks.warnings.extend(splitting.hint_at_unused(parts.main, choices.unused, spec))
+    images = {part.split: {**LOOSE_FILES, **part.images} for part in parts.each}
+    manifest = Manifest(
+        rows,
+        label_type=choices.label_type,
+        classes=labels.classes,
+        label_losses=labels.losses,
+        spare_columns=tuple(choices.spare),
+        images=images if any(part.images for part in parts.each) else {},
+        arrays={part.split: part.arrays for part in parts.each if part.arrays is not None},
+        notes=tuple(dict.fromkeys(remarks.notes)),
+        warnings=tuple(dict.fromkeys(remarks.warnings)),
+    )
+    return dataclasses.replace(manifest, kind="images" if manifest.blobs.has_images else "arrays")
+
+
+def _may_be_unlabelled(part: Part) -> Flags | bool:
+    by_layout = part.table.unlabelled
+    return bool(part.split) or (by_layout if by_layout is not None else False)
+
+
+def _rows(parts: Parts, spec: Spec, choices: Choices, labels: Labels, remarks: Remarks) -> pa.Table:
+    ids = parts.gather(lambda part: part.ids.cast(pa.large_string()))
+    masks = parts.gather(lambda part: part.mask_paths)
+    splits = splitting.read_splits(parts, spec, remarks)
+    train_only = splitting.read_train_only(parts, spec)
+    reasons, details = _rejects(ids, masks, labels.faults)
+    columns = {
+        "row": pa.chunked_array([np.arange(1, len(part.table) + 1) for part in parts.each]),
+        "source": parts.gather(
+            lambda part: cells.repeated(part.split, len(part.table), pa.string())
+        ),
+        "id": ids,
+        "path": parts.gather(lambda part: part.paths),
+        "mask_path": masks if masks.type == ids.type else cells.repeated(None, len(ids), ids.type),
+        "label_name": labels.names,
+        "stratum": _strata(parts, spec, choices, labels, remarks),
+        "group": splitting.read_groups(parts, spec),
+        "split": splits,
+        "fold": splitting.read_folds(parts, spec, splits, train_only),
+        "train_only": train_only,
+        "reason": reasons,
+        "detail": details,
+    }
+    rows = pa.table(columns, schema=ROW_SCHEMA).append_column("label", labels.values)
+    for name in dict.fromkeys(name for part in parts.each for name in part.places):
+        rows = rows.append_column(name, parts.gather(functools.partial(_place, name)))
+    exact = set(map(parts.main.find, spec.float64_columns))
+    for key, name in choices.stored.items():
+        if key in spec.text_columns:
+            values = parts.text(name)
+        elif name in exact:
+            values = numbers.float64_column(parts, name)
+        else:
+            values = numbers.stored_column(parts, name, remarks)
+        rows = rows.append_column(COLUMN + key, values)
+    return rows
+
+
+def _place(name: str, part: Part) -> Cells | None:
+    return part.places.get(name)
+
+
+def _strata(parts: Parts, spec: Spec, choices: Choices, labels: Labels, remarks: Remarks) -> Cells:
+    if spec.stratify == "none":
+        return cells.repeated(None, len(parts), pa.string())
+    column = parts.main.require(spec.stratify, "--stratify") if spec.stratify else None
+    if column is None or (column,) == choices.labels:
+        return labels.strata
+    return splitting.column_strata(parts, column, remarks)
+
+
+def _rejects(ids: Cells, masks: Cells, label_faults: Cells) -> tuple[Cells, Cells]:
+    """Gives each row's reason and detail. Of several faults, the last one here is named."""
+    reasons = details = cells.repeated(None, len(ids), pa.string())
+    for faulty, reason, detail in (
+        (cells.is_empty(masks), "bad_mask", "the row names no mask"),
+        (cells.to_flags(pc.is_valid(label_faults)), "bad_label", label_faults),
+        (cells.is_empty(ids), "missing", "the row names no image"),
+    ):
+        if faulty.any():
+            reasons = pc.if_else(faulty, reason, reasons)
+            details = pc.if_else(faulty, detail, details)
+    return reasons, details

@@ -1,137 +1,164 @@
-"""One source, opened: its table, and where each row's image and mask are."""
+"""What every kind of source answers, and the rows that it gives."""
 
-import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import UsageError
-from shardmill.sources import names, roles
-from shardmill.sources.folders import read_folder
-from shardmill.sources.locate import below, locate
-from shardmill.sources.request import Request
-from shardmill.sources.search import Search
-from shardmill.sources.template import render_template
+from shardmill.model.blobs import ArrayRows, Locator
+from shardmill.sources.locate import ImageNames, Search
+from shardmill.spec import Spec
+from shardmill.spec.values import DecimalMark
 from shardmill.storage import paths, storage_for
-from shardmill.tables.cells import Cells
-from shardmill.tables.joins import join
+from shardmill.tables import cells
+from shardmill.tables.cells import Cells, Flags
 from shardmill.tables.table import Remarks, Table
-from shardmill.wording import quoted
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The rows of one source. Their labels, splits and stored columns are found in `table`.
+
+    Attributes:
+        paths: where each row is, as messages show it. Rows with one path are one image.
+        id_columns: the columns that `ids` were made from. `image_column` is the one, if they are
+            its cells.
+        images: locators for the image and the mask, unless they are the files at the rows' paths.
+        arrays: locators for the arrays' rows, by name.
+        places: further columns that the locators read, such as an offset.
+        implied: spec keys that the content of SOURCE settles. They bear on the reading alone.
+        split, joined, mask_column: set by `loading`, which adds joins and masks to any kind.
+    """
+
+    table: Table
+    ids: Cells
+    paths: Cells
+    id_columns: Sequence[str]
+    image_column: str | None
+    _: KW_ONLY
+    mask_paths: Cells | None = None
+    images: Mapping[str, Locator] = field(default_factory=dict)
+    arrays: Mapping[str, ArrayRows] | None = None
+    places: Mapping[str, Cells] = field(default_factory=dict)
+    implied: Mapping[str, Any] = field(default_factory=dict)
+    split: str = ""
+    joined: Sequence[str] = ()
+    mask_column: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A table whose images have been located.
+    """A location to read. Each kind of source is a subclass, listed in `loading.SOURCES`.
 
     Attributes:
-        split: "" for SOURCE itself, and the split's name for a further source.
-        own_columns: the table's columns before any join.
-        path_columns: those that name the image and the mask.
+        exclude: folders that are never read as input.
+        roles: the kinds of user function that the build has: "transform" and "decoder".
+        split, main: for a further source, the split that it goes into, and SOURCE itself.
+        has_images: only kinds that agree in this are read together.
     """
 
-    split: str
-    table: Table
-    own_columns: list[str]
-    path_columns: list[str]
-    image_column: str | None
-    mask_column: str | None
-    ids: Cells
-    paths: Cells
-    mask_paths: Cells | None
+    location: str
+    spec: Spec
+    exclude: Sequence[str] = ()
+    roles: frozenset[str] = frozenset()
+    split: str = ""
+    main: "Source | None" = None
+    has_images: ClassVar[bool] = True
+
+    def claims(self) -> bool:
+        """Whether the location is of this kind. It need not exist yet."""
+        raise NotImplementedError
+
+    def spec_with_defaults(self) -> Spec:
+        return self.spec
+
+    def declared_rows(self) -> int:
+        """The rows that a header gives, so that too many are refused before any is read."""
+        return 0
+
+    def check(self) -> Part | None:
+        """Reads just enough to fail early. Any first rows are tried against the spec."""
+        raise NotImplementedError
+
+    def read(self, remarks: Remarks) -> Part:
+        raise NotImplementedError
+
+    def require_present(self) -> None:
+        storage = storage_for(self.location)
+        if not (storage.stat(self.location) or storage.is_folder(self.location)):
+            raise UsageError(f"There is no file or folder {self.location}. Check the path.")
+
+    @property
+    def folder(self) -> str:
+        """Where the rows' relative paths start."""
+        return paths.parent(self.location)
+
+    @cached_property
+    def names(self) -> ImageNames:
+        return ImageNames(has_decoder="decoder" in self.roles)
+
+    @cached_property
+    def searches(self) -> list[Search]:
+        """Says where to look: --images, and for a further source then its own folder."""
+        own, given = [self.folder], list(dict.fromkeys(self.spec.images))
+        if not given:
+            choices = [own]
+        elif not self.split:
+            choices = [given]
+        else:
+            choices = [own] if self.folder == self.location else [given, own]
+        return [Search(self.location, each, self.names, bool(given)) for each in choices]
 
 
-def open_source(request: Request, split: str, exclude: Sequence[str], remarks: Remarks) -> Source:
-    options = request.options
-    table = _read(request, exclude, remarks)
-    own_columns = table.names
-    image, ids, keys = _name_images(request, table, remarks)
-    searches = _searches(request, table)
-    if table.listed:
-        located = below(_folder_of(table), ids)
-    else:
-        located = locate(table.location, ids, searches, "--image-column")
-    for location in () if split else options.join:
-        other = dataclasses.replace(request, location=location, purpose="join")
-        table = _join(table, ids, keys, other, remarks)
-    mask = masks = None
-    if wanted := options.mask_column:
-        mask = table.find(wanted) if split else table.require(wanted, "--mask-column")
-    if mask:
-        masks = locate(table.location, table.text(mask), searches, "--mask-column")
-    path_columns = [*keys, mask] if mask else keys
-    return Source(split, table, own_columns, path_columns, image, mask, ids, located, masks)
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """SOURCE and the further sources, seen as one table."""
 
+    each: Sequence[Part]
+    decimal: DecimalMark | None
 
-def _read(request: Request, exclude: Sequence[str], remarks: Remarks) -> Table:
-    location, label = request.location, request.options.label
-    storage = storage_for(location)
-    is_file = storage.stat(location) is not None
-    if not is_file and not storage.is_folder(location):
-        raise UsageError(f"There is no file or folder {location}. Check the path.")
-    if is_file and names.is_image_name(location):
-        row = {"image": paths.name(location)}
-        if label is not None and request.purpose == "main":
-            row["label"] = str(label)
-        columns = {name: pa.chunked_array([[cell]]) for name, cell in row.items()}
-        return Table(location, columns, listed=True, path_column="image")
-    if label is not None and request.purpose == "main":
-        raise UsageError(
-            f"--label {label} is for a SOURCE that is one image, and {location} is not. "
-            "To choose a table's column, give --label-column."
+    def __len__(self) -> int:
+        return sum(len(part.table) for part in self.each)
+
+    @property
+    def main(self) -> Table:
+        return self.each[0].table
+
+    @property
+    def decimal_comma(self) -> bool:
+        return any(part.table.decimal_comma for part in self.each)
+
+    def gather(self, column_of: Callable[[Part], Cells | None], filler: str | None = None) -> Cells:
+        """Chains a column of each source, with `filler` for the sources that have none."""
+        found = [column_of(part) for part in self.each]
+        kind = next((column.type for column in found if column is not None), pa.string())
+        return cells.chained(
+            [
+                cells.repeated(filler, len(part.table), kind) if column is None else column
+                for part, column in zip(self.each, found, strict=True)
+            ]
         )
-    return request.read_table(remarks) if is_file else read_folder(request, exclude, remarks)
 
+    def text(self, name: str) -> Cells:
+        """Gives a column over all sources, empty where one lacks it."""
 
-def _join(table: Table, ids: Cells, keys: list[str], request: Request, remarks: Remarks) -> Table:
-    """`keys` are the columns that `ids` were made from."""
-    other = request.read_table(remarks)
-    shared_key = other.find(keys[0]) if len(keys) == 1 and not table.listed else None
-    key = roles.choose_image_column(other, shared_key)
-    joined = join(table, ids, other, key, names.IMAGE_EXTENSION, head=request.head)
-    fresh = [name for name in joined.columns if name not in table.columns]
-    remarks.notes.append(f"{other.location}: joined {quoted(fresh)} on {key!r}")
-    return joined
+        def column_of(part: Part) -> Cells | None:
+            own_name = part.table.find(name)
+            return part.table.text(own_name) if own_name else None
 
+        return self.gather(column_of, "")
 
-def _name_images(
-    request: Request, table: Table, remarks: Remarks
-) -> tuple[str | None, Cells, list[str]]:
-    """Gives the image column if there is one, each row's id, and the columns that made the ids."""
-    options = request.options
-    if table.listed:
-        if not options.source and (options.images or options.image_template):
-            raise UsageError(
-                f"{table.location} is no table, so --images and --image-template have no use. "
-                "Leave them out, or give the table as SOURCE."
-            )
-        return "image", table.columns["image"], ["image"]
-    if options.image_template:
-        return None, *render_template(table, options.image_template)
-    wanted = options.image_column
-    if wanted and request.purpose == "further":
-        wanted = table.find(wanted)
-    taken = [
-        table.find(name) or "" for name in (options.mask_column, *options.label_column) if name
-    ]
-    image = roles.choose_image_column(table, wanted, taken)
-    if not wanted:
-        remarks.notes.append(f"{table.location}: images from the column {image!r}")
-    return image, table.text(image), [image]
+    def mark(self, rows_of: Callable[[Part], Flags | bool]) -> Flags:
+        marks = [np.broadcast_to(rows_of(part), len(part.table)) for part in self.each]
+        return np.concatenate(marks)
 
-
-def _searches(request: Request, table: Table) -> list[Search]:
-    """Says where to look: --images, and for a further source then its own folder."""
-    own, given = [_folder_of(table)], list(dict.fromkeys(request.options.images))
-    if not given:
-        choices = [own]
-    elif request.purpose == "main":
-        choices = [given]
-    else:
-        choices = [own] if own == [request.location] else [given, own]
-    return [Search(table.location, roots, roots_given=bool(given)) for roots in choices]
-
-
-def _folder_of(table: Table) -> str:
-    is_folder = storage_for(table.location).is_folder(table.location)
-    return table.location if is_folder else paths.parent(table.location)
+    def place(self, index: int) -> str:
+        for part in self.each:
+            if index < len(part.table):
+                break
+            index -= len(part.table)
+        return part.table.place(index)

@@ -1,4 +1,4 @@
-"""What the sources say of splits: given splits and folds, groups, and train-only rows."""
+"""What the rows say of splits: given splits and folds, groups, train-only rows and strata."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,18 +9,38 @@ import pyarrow.compute as pc
 
 from shardmill.errors import DataError, UsageError
 from shardmill.model.rows import GROUP_SEPARATOR
-from shardmill.sources import names
-from shardmill.sources.combined import Combined
-from shardmill.sources.numbers import whole_number
+from shardmill.sources.numbers import are_numbers, to_numbers, whole_number, with_points
+from shardmill.sources.source import Parts
 from shardmill.spec.options import SplitOptions
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells, Distinct, Flags
 from shardmill.tables.table import Remarks, Table
-from shardmill.wording import excerpt, quoted
+from shardmill.wording import composed, excerpt, folded, quoted
 
+# Folded names.
+SPLIT_COLUMNS = {"split", "set", "subset", "partition", "usage", "dataset", "datasplit", "phase"}
+FOLD_COLUMNS = {"fold", "folds", "kfold", "foldid", "cvfold"}
+GROUP_COLUMN = re.compile(
+    "(patient|lesion|subject|person|identity|individual|study|case|video|scene|slide|session"
+    "|sequence|group|user|speaker|writer)(id|uid|no|number|name)?"
+)
+
+SPLITS = {
+    spelling: split
+    for split, spellings in {
+        "train": ("train", "training"),
+        "val": ("val", "valid", "validation", "validate"),
+        "test": ("test", "testing"),
+    }.items()
+    for spelling in spellings
+}
 _NUMBERED_SPLITS = {0: "train", 1: "val", 2: "test"}
 _SPLIT_NAME = re.compile(r"\w[\w.-]*")
 _MAX_FOLD = 999
+_MAX_BINS = 10
+_ROWS_PER_BIN = 10
+# Up to this many whole numbers are taken for categories, such as sites or grades.
+_MAX_CATEGORIES = 50
 
 
 def named_columns(options: SplitOptions) -> Iterator[tuple[str, str]]:
@@ -36,64 +56,86 @@ def named_columns(options: SplitOptions) -> Iterator[tuple[str, str]]:
     return ((name, flag) for flag, columns in named.items() for name in columns if name)
 
 
-def read_splits(sources: Combined, options: SplitOptions, remarks: Remarks) -> Cells:
-    table = sources.main
+def read_splits(parts: Parts, options: SplitOptions, remarks: Remarks) -> Cells:
+    table = parts.main
     column = table.find(options.split_column) if options.split_column else table.split_column
     given = _column_splits(table, column, options, remarks) if column else None
-    return sources.gather(
+    return parts.gather(
         lambda part: (
             cells.repeated(part.split, len(part.table), pa.string()) if part.split else given
-        ),
-        None,
+        )
     )
 
 
-def read_groups(sources: Combined, options: SplitOptions) -> Cells:
-    columns = [sources.text(name) for name in options.group]
+def read_groups(parts: Parts, options: SplitOptions) -> Cells:
+    columns = [parts.text(name) for name in options.group]
     if len(columns) > 1:
         return pc.binary_join_element_wise(*columns, GROUP_SEPARATOR)
-    return columns[0] if columns else cells.repeated(None, len(sources), pa.string())
+    return columns[0] if columns else cells.repeated(None, len(parts), pa.string())
 
 
-def read_train_only(sources: Combined, options: SplitOptions) -> Flags:
-    marked = np.zeros(len(sources), np.bool_)
+def read_train_only(parts: Parts, options: SplitOptions) -> Flags:
+    marked = np.zeros(len(parts), np.bool_)
     for name, value in options.train_only.items():
-        text = sources.text(name)
+        text = parts.text(name)
         values: list[str] = pc.unique(text).to_pylist()
         if not (same := [each for each in values if _plain(each) == _plain(value)]):
             raise UsageError(
-                f"--train-only {name}={value} matches no row of {sources.main.location}. "
+                f"--train-only {name}={value} matches no row of {parts.main.location}. "
                 f"Give one of that column's values: {quoted(sorted(values), 20)}."
             )
         marked |= cells.to_flags(pc.is_in(text, value_set=pa.array(same)))
     return marked
 
 
-def read_folds(sources: Combined, options: SplitOptions, splits: Cells, train_only: Flags) -> Cells:
+def read_folds(parts: Parts, options: SplitOptions, splits: Cells, train_only: Flags) -> Cells:
     if not options.fold_column:
-        return cells.repeated(None, len(sources), pa.int32())
-    text = sources.text(options.fold_column)
+        return cells.repeated(None, len(parts), pa.int32())
+    text = parts.text(options.fold_column)
     folds = Distinct(text).map(_fold_number, pa.int32())
     in_train = cells.to_flags(pc.equal(pc.fill_null(splits, "train"), "train"))
     if (lacking := cells.to_flags(pc.is_null(folds)) & in_train & ~train_only).any():
         at = int(lacking.argmax())
         raise DataError(
-            f"{sources.place(at)}: the fold in {options.fold_column!r} is "
+            f"{parts.place(at)}: the fold in {options.fold_column!r} is "
             f"{excerpt(text[at].as_py())}. Give a whole number from 0 to {_MAX_FOLD}, or keep such "
             "rows out of validation with --train-only."
         )
     return folds
 
 
+def column_strata(parts: Parts, name: str, remarks: Remarks) -> Cells:
+    """Gives a column's values, or their quantile bins if it is continuous."""
+    text = parts.text(name)
+    if not are_numbers(text).all():
+        return text
+    values = to_numbers(with_points(text, name, parts))
+    distinct = np.unique(values[np.isfinite(values)])
+    if len(distinct) <= (_MAX_BINS if (distinct % 1).any() else _MAX_CATEGORIES):
+        return text
+    remarks.notes.append(f"{name!r} is continuous, so splits are balanced on its quantiles")
+    return bins(values)
+
+
+def bins(values: np.ndarray) -> Cells:
+    """Names each number's quantile bin; null for NaN."""
+    finite = np.isfinite(values)
+    count = int(np.clip(finite.sum() // _ROWS_PER_BIN, 2, _MAX_BINS))
+    shares = np.arange(1, count) / count
+    edges = np.quantile(values[finite], shares, method="lower") if finite.any() else shares
+    positions = pa.array(np.searchsorted(edges, values), mask=~finite)
+    return pa.chunked_array([pa.array([f"bin {at}" for at in range(count)]).take(positions)])
+
+
 def hint_at_unused(table: Table, unused: Sequence[str], options: SplitOptions) -> Iterator[str]:
     """Yields a warning for each unused column that looks as if it should shape the splits."""
     for column in unused:
-        name = names.folded(column)
-        if name in names.SPLIT_COLUMNS and not (options.split_column or table.split_column):
+        name = folded(column)
+        if name in SPLIT_COLUMNS and not (options.split_column or table.split_column):
             yield f"The column {column!r} is unused. To honour it, give --split-column {column!r}."
-        elif name in names.FOLD_COLUMNS and not options.fold_column:
+        elif name in FOLD_COLUMNS and not options.fold_column:
             yield f"The column {column!r} is unused. To honour it, give --fold-column {column!r}."
-        elif names.GROUP_COLUMN.fullmatch(name) and (options.splits or options.folds):
+        elif GROUP_COLUMN.fullmatch(name) and (options.splits or options.folds):
             text = table.text(column)
             filled = text.filter(pc.not_equal(text, ""))
             if len(pc.unique(filled)) < len(filled):
@@ -132,12 +174,12 @@ def _split_name(cell: str) -> str | None:
         return None
     if (number := whole_number(cell)) is not None:
         return _NUMBERED_SPLITS.get(number, cell)
-    return names.SPLITS.get(cell.casefold(), cell)
+    return SPLITS.get(cell.casefold(), cell)
 
 
 def _plain(text: str) -> str | int:
     number = None if re.match("0[0-9]", text) else whole_number(text)
-    return names.composed(text) if number is None else number
+    return composed(text) if number is None else number
 
 
 def _fold_number(text: str) -> int | None:

@@ -10,10 +10,9 @@ import xxhash
 
 import shardmill
 from shardmill import DataError
-from shardmill.model import blobs
+from shardmill.model import fetch
 from shardmill.pipelines import launching
-from shardmill.sources import array_files, arrays
-from shardmill.sources.arrays import rows
+from shardmill.sources import arrays
 from shardmill.storage import storage_for
 from shardmill.storage.local import LocalStorage
 
@@ -70,11 +69,11 @@ def assert_holds(out, arrays):
 @pytest.mark.parametrize(
     ("name", "write", "moment", "replace"),
     [
-        ("a.npz", np.savez, (array_files, "_read_header", 2), shutil.copy2),
+        ("a.npz", np.savez, (arrays, "_read_header", 2), shutil.copy2),
         ("a", None, (arrays, "read_whole", 1), os.replace),
-        ("a.npz", np.savez_compressed, (array_files, "_unpack", 1), os.replace),
-        ("a.npz", np.savez, (rows, "_read", 3), os.replace),
-        ("a", None, (rows, "_read", 3), shutil.copy2),
+        ("a.npz", np.savez_compressed, (arrays.ArrayFile, "unpacked", 1), os.replace),
+        ("a.npz", np.savez, (fetch, "_read", 2), os.replace),
+        ("a", None, (fetch, "_read", 2), shutil.copy2),
     ],
     ids=["header", "labels", "unpacking", "rows", "rows of a folder"],
 )
@@ -94,7 +93,7 @@ def test_a_file_that_changes_fails_the_build(name, write, moment, replace, tmp_p
 @pytest.mark.parametrize("change", [os.unlink, lambda path: os.truncate(path, 200)])
 def test_a_file_that_goes_or_shrinks_has_changed(change, tmp_path, monkeypatch):
     source = save(tmp_path / "a.npz", OLD)
-    before_call(monkeypatch, rows, "_read", lambda: change(source))
+    before_call(monkeypatch, fetch, "_read", lambda: change(source))
     with pytest.raises(DataError, match=f"{source} changed while"):
         build(source, tmp_path / "out")
 
@@ -109,7 +108,7 @@ def test_nothing_of_a_passing_version_is_reused(tmp_path, monkeypatch):
 
     os.utime(tmp_path / "new/x.npy", (1, 1))
     point_at("old")
-    before_call(monkeypatch, rows, "_read", lambda: point_at("new"), 3)
+    before_call(monkeypatch, fetch, "_read", lambda: point_at("new"), 2)
     with pytest.raises(DataError, match="changed while"):
         build(source, out, shards=2)
     point_at("old")
@@ -125,7 +124,7 @@ def test_an_object_that_changes_fails_the_build(tmp_path, monkeypatch):
     with s3_server(tmp_path / "s3") as server, server.in_use():
         url = f"{server.new_bucket()}/a.npz"
         upload(OLD)
-        before_call(monkeypatch, rows, "_read", lambda: upload(NEW), 3)
+        before_call(monkeypatch, fetch, "_read", lambda: upload(NEW), 2)
         with pytest.raises(DataError, match=f"{url} changed while"):
             build(url, tmp_path / "out", shards=2)
         build(url, tmp_path / "out", shards=2)
@@ -139,7 +138,7 @@ def test_a_worker_may_see_other_inode_numbers(tmp_path, monkeypatch):
         cells, extras = stat(path, **keywords).__reduce__()[1]
         return os.stat_result((cells[0], cells[1] + 1, cells[2] + 1, *cells[3:]), extras)
 
-    before_call(monkeypatch, rows, "_read", lambda: monkeypatch.setattr(os, "stat", as_elsewhere))
+    before_call(monkeypatch, fetch, "_read", lambda: monkeypatch.setattr(os, "stat", as_elsewhere))
     assert build(source, tmp_path / "out").records == 20
 
 
@@ -177,15 +176,15 @@ def test_an_image_that_is_rewritten_with_its_size_and_time_has_changed(tmp_path)
 
 
 def test_an_append_to_a_dataset_of_the_first_release_reads_only_new_images(tmp_path, monkeypatch):
-    def as_released(_, stats):
+    def as_released(_row, _places, stats):
         described = [(each.size, each.modified, f"{each.size}-{each.modified}") for each in stats]
         return xxhash.xxh3_64_intdigest(repr(described).encode())
 
-    source, out, read, fetch = images(tmp_path / "a"), tmp_path / "out", [], LocalStorage.fetch
+    source, out, read, original = images(tmp_path / "a"), tmp_path / "out", [], LocalStorage.fetch
     with monkeypatch.context() as patch:
-        patch.setattr(blobs, "_image_stamp", as_released)
+        patch.setattr(fetch._Located, "stamp", as_released)
         build(source, out)
-    monkeypatch.setattr(LocalStorage, "fetch", lambda *a: read.append(a[1]) or fetch(*a))
+    monkeypatch.setattr(LocalStorage, "fetch", lambda *a: read.append(a[1]) or original(*a))
     for night in (4, 5):
         read.clear()
         new = write_image(source / f"cat/{night}.bmp", draw(night))

@@ -1,8 +1,9 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from shardmill.sources.read import read_manifest
+from shardmill.sources.loading import check_source, read_source
 from shardmill.spec import Spec
 
 
@@ -22,9 +23,13 @@ class Desk:
         return [self.write(name) for name in names]
 
     def read(self, name="", *, known_classes=None, head=False, exclude=(), **options):
+        """With `head`, only checks the source, which raises or gives nothing."""
         source, spec = str(self.root / name), Spec(**options)
-        known = known_classes or {}
-        return read_manifest(source, spec, known_classes=known, head=head, exclude=exclude)
+        if head:
+            return check_source(source, spec, exclude)
+        known = [SimpleNamespace(name=k, number=v) for k, v in (known_classes or {}).items()]
+        published = SimpleNamespace(info=SimpleNamespace(classes=known)) if known else None
+        return read_source(source, spec, exclude, published)
 
     def table(self, content, **options):
         """Reads a table that lies beside a.jpg, b.jpg and c.jpg."""

@@ -45,19 +45,20 @@ def test_a_wrong_column_shows_the_columns(desk, head, key):
 
 def test_joined_columns_are_known(desk):
     join = desk.write("more.csv", "image,site\na.jpg,1\n")
-    assert desk.table(TABLE, join=join, group="site", head=True).rows.num_rows == 0
+    assert desk.table(TABLE, join=join, group="site", head=True) is None
     with pytest.raises(UsageError, match=r"--group.*image, label, site"):
         desk.table(TABLE, join=join, group="nope", head=True)
 
 
-def test_missing_first_rows_are_no_error(desk, head, short_head):
+def test_missing_first_rows_are_no_error(desk, short_head):
     content = "image,label\n" + "gone.jpg,x\n" * 1000 + "a.jpg,x\n" * 100
-    assert desk.table(content, head=head).rows.num_rows == (0 if head else 1100)
+    assert desk.table(content, head=True) is None
+    assert desk.table(content).rows.num_rows == 1100
 
 
 def test_only_the_start_is_read(desk, short_head):
     content = "image,label\n" + 'a.jpg,"é\né"\n' * 1000 + "b.jpg,too,many\n"
-    assert desk.table(content, head=True).rows.num_rows == 0
+    assert desk.table(content, head=True) is None
     with pytest.raises(DataError, match="line 2,002"):
         desk.table(content)
 
@@ -67,12 +68,10 @@ def test_the_head_may_end_inside_a_character(desk, short_head, encoding):
     named = {"encoding": encoding} if encoding == "gb18030" else {}
     for shift in range(12):
         content = f"image,étiquette{' ' * shift}\n" + "a.jpg,😀😀\n" * 1000
-        manifest = desk.table(
-            content.encode(encoding), head=True, label_column="étiquette", **named
-        )
-        assert manifest.rows.num_rows == 0
+        encoded = content.encode(encoding)
+        assert desk.table(encoded, head=True, label_column="étiquette", **named) is None
 
 
 def test_a_key_that_json_lines_bring_late_is_no_error(desk, short_head):
     content = '{"image": "a.jpg", "label": 1}\n' * 500 + '{"image": "b.jpg", "late": 1}\n'
-    assert desk.table(content, columns="late", head=True).rows.num_rows == 0
+    assert desk.table(content, columns="late", head=True) is None

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardmill.sources.read import read_manifest
+from shardmill.sources.loading import check_source, read_source
 from shardmill.spec import Spec
 from shardmill.storage import storage_for
 
@@ -31,7 +31,7 @@ def bucket(tmp_path_factory):
 
 @pytest.mark.parametrize("name", ["", "/table.parquet", "/inexact.csv", "/urls.txt"])
 def test_a_source_in_a_bucket(bucket, name):
-    read_manifest(bucket + name, Spec(), head=True)
-    manifest = read_manifest(bucket + name, Spec())
+    check_source(bucket + name, Spec())
+    manifest = read_source(bucket + name, Spec())
     assert manifest.rows["path"].to_pylist() == [f"{bucket}/{file}" for file in FILES]
     assert manifest.classes == {"cat": 0, "dog": 1}

@@ -92,7 +92,7 @@ def test_a_clean_table_fills_every_column(desk):
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_an_ordinary_file_reads_as_the_clean_one(desk, spelling):
     assert desk.columns(SPELLINGS[spelling], columns="all") == desk.columns(CLEAN)
-    assert desk.table(SPELLINGS[spelling], head=True).rows.num_rows == 0
+    assert desk.table(SPELLINGS[spelling], head=True) is None
 
 
 @pytest.mark.parametrize(

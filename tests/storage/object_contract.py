@@ -13,7 +13,7 @@ import traceback
 import numpy as np
 import pytest
 
-from shardmill.sources.array_files import find_arrays, unpack_arrays
+from shardmill.sources.arrays import find_arrays
 from shardmill.storage import FileTooLargeError, Span, lease, objects, retry
 from shardmill.storage.concurrent import map_ahead
 from shardmill.storage.object_writer import PART_BYTES
@@ -155,7 +155,7 @@ class ObjectStoreContract(StorageContract):
         path = server.publish(
             f"{root}/{name}", gzip.compress((tmp_path / name).read_bytes()), "gzip"
         )
-        [file] = unpack_arrays({"": find_arrays(path)}, str(tmp_path))[""].values()
+        [file] = (each.unpacked(str(tmp_path)) for each in find_arrays(path).values())
         np.testing.assert_array_equal(np.fromfile(file.path, file.dtype), values)
 
     @pytest.mark.parametrize(
