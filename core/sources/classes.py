@@ -4,7 +4,6 @@ import json
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from shardmill.errors import DataError, UsageError
@@ -14,14 +13,6 @@ from shardmill.storage import storage_for
 from shardmill.tables.table import Remarks
 from shardmill.tables.text import read_text
 from shardmill.wording import composed, folded, quoted
-
-
-@dataclass(frozen=True)
-class Numbering:
-    """Each class's number by its name, and the class that each valid spelling means."""
-
-    classes: dict[str, int]
-    meanings: dict[str, str]
 
 
 def given_classes(options: SourceOptions, remarks: Remarks) -> dict[str, int] | None:
@@ -44,15 +35,18 @@ def number_classes(
     given: Mapping[str, int] | None,
     known: Mapping[str, int],
     remarks: Remarks,
-) -> Numbering:
-    """Numbers the classes. `known` are those of the dataset that is being appended to."""
+) -> tuple[dict[str, int], dict[str, str]]:
+    """Gives each class's number by its name, and the class that each valid spelling means.
+
+    `known` are the classes of the dataset that is being appended to.
+    """
     wholes = {text: number for text in spellings if (number := whole_number(text)) is not None}
     if given is not None:
         _check_agreement(given, known)
-        return Numbering(_by_number({**known, **given}), _match_given(spellings, wholes, given))
+        return _by_number({**known, **given}), _match_given(spellings, wholes, given)
     if len(wholes) == len(spellings) and all(name == str(known[name]) for name in known):
         meanings = {text: str(number) for text, number in wholes.items() if number >= 0}
-        return Numbering(_by_number({**known, **{n: int(n) for n in meanings.values()}}), meanings)
+        return _by_number({**known, **{n: int(n) for n in meanings.values()}}), meanings
     words = sorted(set(spellings) - wholes.keys())
     if len(wholes) >= len(words) > 0:
         remarks.warnings.append(
@@ -63,7 +57,7 @@ def number_classes(
     start = max(known.values(), default=-1) + 1
     classes = {**known, **{name: number for number, name in enumerate(fresh, start)}}
     _report_lookalikes(classes, remarks)
-    return Numbering(_by_number(classes), {text: text for text in spellings})
+    return _by_number(classes), {text: text for text in spellings}
 
 
 def _read_classes_file(location: str, encoding: str | None, remarks: Remarks) -> Any:

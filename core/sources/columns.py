@@ -102,7 +102,7 @@ def choose_columns(main: Part, spec: Spec, remarks: Remarks) -> Choices:
     return Choices(label_type, labels, stored, unused, spare)
 
 
-def label_cells(part: Part, name: str, choices: Choices, remarks: Remarks) -> Cells | None:
+def label_cells(part: Part, name: str, choices: Choices, remarks: Remarks) -> Cells | str:
     """Gives a source's cells for one label column, which a further source may name otherwise."""
     table = part.table
     own_name = table.find(name)
@@ -112,7 +112,7 @@ def label_cells(part: Part, name: str, choices: Choices, remarks: Remarks) -> Ce
     if part.split and name == choices.labels[0]:
         found = f"labels from {own_name!r}" if own_name else "no labels"
         remarks.notes.append(f"{table.location}: {found}")
-    return table.raw_text(own_name) if own_name else None
+    return table.raw_text(own_name) if own_name else ""
 
 
 def _choose_labels(

@@ -1,6 +1,5 @@
 """A folder of images: flat, label/file, SPLIT/label/file, or with metadata. Or just one image."""
 
-import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,7 +8,7 @@ import pyarrow.compute as pc
 
 from shardmill.errors import DataError
 from shardmill.sources.columns import choose_image_column
-from shardmill.sources.locate import below
+from shardmill.sources.locate import below, real_folder
 from shardmill.sources.source import Part, Source
 from shardmill.sources.splitting import SPLITS
 from shardmill.sources.table import find_images, read_table
@@ -33,8 +32,8 @@ class FolderSource(Source):
 
     def files(self) -> Iterator[str]:
         """Every file's path below the folder, in any order."""
-        inside = _real_folder(self.location)
-        within = (each for each in map(_real_folder, self.exclude) if each.startswith(inside))
+        inside = real_folder(self.location)
+        within = (each for each in map(real_folder, self.exclude) if each.startswith(inside))
         excluded = tuple(each for each in within if each != inside)
         files = storage_for(self.location).walk(self.location)
         return (file for file in files if not (inside + file).startswith(excluded))
@@ -88,10 +87,6 @@ class ImageSource(Source):
 def _listed(source: Source, table: Table) -> Part:
     ids = table.columns["image"]
     return Part(table, ids, below(source.folder, ids), ["image"], "image")
-
-
-def _real_folder(path: str) -> str:
-    return paths.join(path if paths.scheme(path) else os.path.realpath(path), "")
 
 
 def _is_hidden(file: str) -> bool:

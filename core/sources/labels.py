@@ -83,8 +83,8 @@ class LabelReader:
                 f"Some labels differ from others only in the spaces around them: {quoted(padded)}. "
                 "The spaces were dropped."
             )
-        numbering = number_classes(spellings, self.given, self.known, self.remarks)
-        name = {cell: numbering.meanings.get(text) for cell, text in spelling.items()}
+        classes, meanings = number_classes(spellings, self.given, self.known, self.remarks)
+        name = {cell: meanings.get(text) for cell, text in spelling.items()}
         fault = {
             cell: _fault(text, self.given) for cell, text in spelling.items() if not name[cell]
         }
@@ -94,14 +94,14 @@ class LabelReader:
                 "If -1 is a class, list the classes with --classes."
             )
             fault = {cell: why for cell, why in fault.items() if cell not in marks}
-        number = {cell: numbering.classes[found] for cell, found in name.items() if found}
+        number = {cell: classes[found] for cell, found in name.items() if found}
         label_names = distinct.map(name.get, pa.string())
         return Labels(
             distinct.map(lambda cell: number.get(cell, _UNLABELLED), pa.int64()),
             label_names,
             label_names,
             self._excuse_optional(distinct.map(fault.get, pa.string())),
-            numbering.classes,
+            classes,
         )
 
     def _class_sets(self) -> Labels:
@@ -110,23 +110,23 @@ class LabelReader:
         separator = ITEM_SEPARATOR if self.parts.main.is_list(column) else None
         items = _split_cells(distinct.values, self.given or self.known, separator)
         spellings = {item for each in items.values() for item in each}
-        numbering = number_classes(spellings, self.given, self.known, self.remarks)
+        classes, meanings = number_classes(spellings, self.given, self.known, self.remarks)
         fault, members = {}, {}
         for cell, each in items.items():
-            if unknown := [item for item in each or [""] if item not in numbering.meanings]:
+            if unknown := [item for item in each or [""] if item not in meanings]:
                 fault[cell] = _fault(unknown[0], self.given)
             else:
-                found = {numbering.meanings[item] for item in each}
-                members[cell] = sorted(found, key=numbering.classes.__getitem__)
+                found = {meanings[item] for item in each}
+                members[cell] = sorted(found, key=classes.__getitem__)
         label_names = distinct.map(
             lambda cell: "|".join(members.get(cell, ())) or None, pa.string()
         )
         values = distinct.map(
-            lambda cell: [numbering.classes[name] for name in members.get(cell, ())],
+            lambda cell: [classes[name] for name in members.get(cell, ())],
             LABEL_TYPES["multi"],
         )
         faults = self._excuse_optional(distinct.map(fault.get, pa.string()))
-        return Labels(values, label_names, label_names, faults, numbering.classes)
+        return Labels(values, label_names, label_names, faults, classes)
 
     def _floats(self) -> Labels:
         matrix, label_names, faults, losses = self._numbers(self.columns)

@@ -18,7 +18,7 @@ from shardmill.sources.arrays import ArraySource
 from shardmill.sources.classes import given_classes
 from shardmill.sources.columns import choose_columns
 from shardmill.sources.folder import FolderSource, ImageSource
-from shardmill.sources.locate import NoImagesError
+from shardmill.sources.locate import NoImagesError, real_folder
 from shardmill.sources.manifest import Manifest, lay_out, manifest_of
 from shardmill.sources.source import Part, Parts, Source
 from shardmill.sources.table import TableSource, with_joins, with_masks
@@ -61,13 +61,12 @@ def read_source(
     """
     sources = _sources(source, spec, exclude, roles)
     counts = [each.declared_rows() for each in sources]
-    check_rows(sum(counts), _place(sources))
-    _check_image_folders(spec)
+    _check_count(sources, counts)
     remarks, parts = Remarks(), []
     for at, each in enumerate(sources):
         parts.append(_completed(each, each.read(remarks), remarks))
         counts[at] = len(parts[at].table)
-        check_rows(sum(counts), _place(sources))
+        _check_count(sources, counts)
     known = {each.name: each.number for each in published.info.classes} if published else {}
     implied = spec.model_copy(update=parts[0].implied)
     manifest = manifest_of(Parts(parts, spec.decimal), implied, known, remarks, bool(roles))
@@ -81,8 +80,7 @@ def check_source(
 ) -> None:
     """Reads just enough of each source to fail early."""
     sources = _sources(source, spec, exclude, roles)
-    check_rows(sum(each.declared_rows() for each in sources), _place(sources), planned_here=False)
-    _check_image_folders(spec)
+    _check_count(sources, [each.declared_rows() for each in sources], planned_here=False)
     given_classes(spec, Remarks())
     for each in sources:
         _check_start(each)
@@ -131,6 +129,9 @@ def _sources(
     """SOURCE, and then the further sources."""
     exclude = [*exclude, *filter(None, [spec.export_images])]
     sources = [main := _claimed(source, spec, exclude, roles)]
+    for folder in spec.images if main.has_images else ():
+        if not storage_for(folder).is_folder(folder):
+            raise UsageError(f"--images: there is no folder {folder}. Check the path.")
     kinds = [kind for kind in SOURCES if kind.has_images == main.has_images]
     for split, location in spec.source.items():
         tried = [kind(location, spec, exclude, roles, split, main) for kind in kinds]
@@ -139,8 +140,9 @@ def _sources(
     return sources
 
 
-def _place(sources: Sequence[Source]) -> str:
-    return " and ".join(each.location for each in sources)
+def _check_count(sources: list[Source], counts: list[int], *, planned_here: bool = True) -> None:
+    place = " and ".join(each.location for each in sources)
+    check_rows(sum(counts), place, planned_here=planned_here)
 
 
 def _completed(source: Source, part: Part, remarks: Remarks, *, head: bool = False) -> Part:
@@ -182,19 +184,13 @@ def _check_start(source: Source) -> None:
         choose_columns(whole(), spec, Remarks())
 
 
-def _check_image_folders(spec: Spec) -> None:
-    for folder in spec.images:
-        if not storage_for(folder).is_folder(folder):
-            raise UsageError(f"--images: there is no folder {folder}. Check the path.")
-
-
 def _guard_export_folder(manifest: Manifest, source: str, folder: str) -> Manifest:
     """Refuses a folder that holds any row's image or mask, also by way of a link."""
-    inside = _real(folder) + "/"
+    inside = real_folder(folder)
     for column in ("path", "mask_path"):
         homes = pc.replace_substring_regex(manifest.rows[column].drop_null(), "/[^/]*$", "")
         for home in filter(None, pc.unique(homes).to_pylist()):
-            if (_real(home) + "/").startswith(inside):
+            if real_folder(home).startswith(inside):
                 raise UsageError(
                     f"--export-images {folder} holds the source's images in {home}, and could "
                     "write over them. Give another folder."
@@ -203,10 +199,6 @@ def _guard_export_folder(manifest: Manifest, source: str, folder: str) -> Manife
         return manifest
     note = f"{folder} is for --export-images, so nothing in it is read as input"
     return dataclasses.replace(manifest, notes=(*manifest.notes, note))
-
-
-def _real(folder: str) -> str:
-    return folder if paths.scheme(folder) or "\0" in folder else os.path.realpath(folder)
 
 
 def _as_table(source: Any) -> pa.Table:

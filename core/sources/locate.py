@@ -148,6 +148,11 @@ class Search:
             )
 
 
+def real_folder(path: str) -> str:
+    """Follows links. Ends with a slash, so that whatever is inside starts with it."""
+    return paths.join(path if paths.scheme(path) or "\0" in path else os.path.realpath(path), "")
+
+
 def below(folder: str, relative: pa.Array | Cells) -> pa.Array | Cells:
     large = pa.large_string()
     start, nothing = pa.scalar(paths.join(folder, ""), large), pa.scalar("", large)

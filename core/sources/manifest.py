@@ -1,7 +1,6 @@
 """Makes one table of the sources' rows, and lays out their record."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -86,12 +85,10 @@ def manifest_of(
     given = given_classes(spec, remarks)
     choices = choose_columns(parts.each[0], spec, remarks)
     label_columns = {
-        name: parts.gather(
-            functools.partial(label_cells, name=name, choices=choices, remarks=remarks), ""
-        )
+        name: parts.gather(label_cells(part, name, choices, remarks) for part in parts.each)
         for name in choices.labels
     }
-    optional = parts.mark(_may_be_unlabelled)
+    optional = np.concatenate([_may_be_unlabelled(part) for part in parts.each])
     reader = LabelReader(parts, label_columns, optional, given, known_classes, remarks)
     labels = reader.read(choices.label_type, chosen_by_user=spec.label_type is not None)
     rows = _rows(parts, spec, choices, labels, remarks)
@@ -116,25 +113,23 @@ def manifest_of(
     return dataclasses.replace(manifest, kind="images" if manifest.blobs.has_images else "arrays")
 
 
-def _may_be_unlabelled(part: Part) -> Flags | bool:
-    by_layout = part.table.unlabelled
-    return bool(part.split) or (by_layout if by_layout is not None else False)
+def _may_be_unlabelled(part: Part) -> Flags:
+    by_layout = None if part.split else part.table.unlabelled
+    return np.full(len(part.table), bool(part.split)) if by_layout is None else by_layout
 
 
 def _rows(parts: Parts, spec: Spec, choices: Choices, labels: Labels, remarks: Remarks) -> pa.Table:
-    ids = parts.gather(lambda part: part.ids.cast(pa.large_string()))
-    masks = parts.gather(lambda part: part.mask_paths)
+    ids = parts.gather(part.ids.cast(pa.large_string()) for part in parts.each)
+    masks = parts.gather((part.mask_paths for part in parts.each), pa.large_string())
     splits = splitting.read_splits(parts, spec, remarks)
     train_only = splitting.read_train_only(parts, spec)
     reasons, details = _rejects(ids, masks, labels.faults)
     columns = {
         "row": pa.chunked_array([np.arange(1, len(part.table) + 1) for part in parts.each]),
-        "source": parts.gather(
-            lambda part: cells.repeated(part.split, len(part.table), pa.string())
-        ),
+        "source": parts.gather(part.split for part in parts.each),
         "id": ids,
-        "path": parts.gather(lambda part: part.paths),
-        "mask_path": masks if masks.type == ids.type else cells.repeated(None, len(ids), ids.type),
+        "path": parts.gather(part.paths for part in parts.each),
+        "mask_path": masks,
         "label_name": labels.names,
         "stratum": _strata(parts, spec, choices, labels, remarks),
         "group": splitting.read_groups(parts, spec),
@@ -146,7 +141,7 @@ def _rows(parts: Parts, spec: Spec, choices: Choices, labels: Labels, remarks: R
     }
     rows = pa.table(columns, schema=ROW_SCHEMA).append_column("label", labels.values)
     for name in dict.fromkeys(name for part in parts.each for name in part.places):
-        rows = rows.append_column(name, parts.gather(functools.partial(_place, name)))
+        rows = rows.append_column(name, parts.gather(part.places.get(name) for part in parts.each))
     exact = set(map(parts.main.find, spec.float64_columns))
     for key, name in choices.stored.items():
         if key in spec.text_columns:
@@ -157,10 +152,6 @@ def _rows(parts: Parts, spec: Spec, choices: Choices, labels: Labels, remarks: R
             values = numbers.stored_column(parts, name, remarks)
         rows = rows.append_column(COLUMN + key, values)
     return rows
-
-
-def _place(name: str, part: Part) -> Cells | None:
-    return part.places.get(name)
 
 
 def _strata(parts: Parts, spec: Spec, choices: Choices, labels: Labels, remarks: Remarks) -> Cells:

@@ -1,11 +1,10 @@
 """What every kind of source answers, and the rows that it gives."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
-import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import UsageError
@@ -15,7 +14,7 @@ from shardmill.spec import Spec
 from shardmill.spec.values import DecimalMark
 from shardmill.storage import paths, storage_for
 from shardmill.tables import cells
-from shardmill.tables.cells import Cells, Flags
+from shardmill.tables.cells import Cells
 from shardmill.tables.table import Remarks, Table
 
 
@@ -132,29 +131,22 @@ class Parts:
     def decimal_comma(self) -> bool:
         return any(part.table.decimal_comma for part in self.each)
 
-    def gather(self, column_of: Callable[[Part], Cells | None], filler: str | None = None) -> Cells:
-        """Chains a column of each source, with `filler` for the sources that have none."""
-        found = [column_of(part) for part in self.each]
-        kind = next((column.type for column in found if column is not None), pa.string())
+    def gather(self, found: Iterable[Cells | str | None], kind: pa.DataType | None = None) -> Cells:
+        """Chains a column of each source, or the one value that all of its rows have."""
+        pairs = list(zip(self.each, found, strict=True))
+        kinds = (column.type for _, column in pairs if isinstance(column, Cells))
+        kind = next(kinds, kind or pa.string())
         return cells.chained(
             [
-                cells.repeated(filler, len(part.table), kind) if column is None else column
-                for part, column in zip(self.each, found, strict=True)
+                each if isinstance(each, Cells) else cells.repeated(each, len(part.table), kind)
+                for part, each in pairs
             ]
         )
 
     def text(self, name: str) -> Cells:
         """Gives a column over all sources, empty where one lacks it."""
-
-        def column_of(part: Part) -> Cells | None:
-            own_name = part.table.find(name)
-            return part.table.text(own_name) if own_name else None
-
-        return self.gather(column_of, "")
-
-    def mark(self, rows_of: Callable[[Part], Flags | bool]) -> Flags:
-        marks = [np.broadcast_to(rows_of(part), len(part.table)) for part in self.each]
-        return np.concatenate(marks)
+        tables = (part.table for part in self.each)
+        return self.gather(each.text(own) if (own := each.find(name)) else "" for each in tables)
 
     def place(self, index: int) -> str:
         for part in self.each:

@@ -60,11 +60,7 @@ def read_splits(parts: Parts, options: SplitOptions, remarks: Remarks) -> Cells:
     table = parts.main
     column = table.find(options.split_column) if options.split_column else table.split_column
     given = _column_splits(table, column, options, remarks) if column else None
-    return parts.gather(
-        lambda part: (
-            cells.repeated(part.split, len(part.table), pa.string()) if part.split else given
-        )
-    )
+    return parts.gather(part.split or given for part in parts.each)
 
 
 def read_groups(parts: Parts, options: SplitOptions) -> Cells:
