@@ -133,13 +133,13 @@ class Parts:
 
     def gather(self, found: Iterable[Cells | str | None], kind: pa.DataType | None = None) -> Cells:
         """Chains a column of each source, or the one value that all of its rows have."""
-        pairs = list(zip(self.each, found, strict=True))
-        kinds = (column.type for _, column in pairs if isinstance(column, Cells))
+        pairs = list(zip((len(part.table) for part in self.each), found, strict=True))
+        kinds = (each.type for _, each in pairs if not isinstance(each, str | None))
         kind = next(kinds, kind or pa.string())
         return cells.chained(
             [
-                each if isinstance(each, Cells) else cells.repeated(each, len(part.table), kind)
-                for part, each in pairs
+                cells.repeated(each, count, kind) if isinstance(each, str | None) else each
+                for count, each in pairs
             ]
         )
 
