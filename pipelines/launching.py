@@ -16,7 +16,7 @@ from shardmill.errors import DataError, UsageError
 from shardmill.format import runs
 from shardmill.format.info import DatasetInfo
 from shardmill.format.snapshot import Snapshot
-from shardmill.format.workspace import Bulletin, RunKind, Workspace
+from shardmill.format.workspace import News, RunKind, Workspace
 from shardmill.pipelines.job import Job
 from shardmill.pipelines.progress import watching
 from shardmill.pipelines.results import BuildResult, Progress, Status
@@ -61,14 +61,14 @@ def launch(
             if decision.action in ("up_to_date", "nothing_new"):
                 clear_failures(base)
                 runs.discard([workspace])
-                return _result(decision, base, Bulletin())
+                return _result(decision, base, News())
             job = _job(source, spec, request, decision, workspace)
             # This process only waits from here on, and Arrow keeps what the checks have freed.
             pa.default_memory_pool().release_unused()
             if runner.waits:
                 with watching(workspace, on_progress):
                     runner.run(job)
-                return _result(decision, _outcome(base), workspace.news() or Bulletin())
+                return _result(decision, _outcome(base), workspace.news() or News())
         job_id = runner.run(job)
         status: Status = "submitted" if job_id else "prepared"
         return BuildResult(status, request.out, warnings=decision.warnings, job_id=job_id)
@@ -143,7 +143,7 @@ def _job(
     return dataclasses.replace(job, beam_shards={name: each.files for name, each in splits.items()})
 
 
-def _result(decision: Decision, dataset: Snapshot, bulletin: Bulletin) -> BuildResult:
+def _result(decision: Decision, dataset: Snapshot, news: News) -> BuildResult:
     info = dataset.info
     assert info is not None
     kept: DatasetInfo | None = None if decision.action in ("built", "overwritten") else decision.old
@@ -157,11 +157,11 @@ def _result(decision: Decision, dataset: Snapshot, bulletin: Bulletin) -> BuildR
         splits={name: split.records for name, split in info.splits.items()},
         files=len(info.shards),
         written=info.records - (kept.records if kept else 0),
-        reused=bulletin.reused,
+        reused=news.reused,
         vanished=decision.vanished,
         new_classes=tuple(
             c.name for c in info.classes if known is not None and c.name not in known
         ),
         duplicates=info.duplicates.model_dump(),
-        warnings=(*decision.warnings, *bulletin.warnings, *bulletin.late_warnings),
+        warnings=(*decision.warnings, *news.warnings, *news.late_warnings),
     )

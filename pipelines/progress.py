@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from shardmill import stalls
-from shardmill.format.workspace import Bulletin, Workspace
+from shardmill.format.workspace import News, Workspace
 from shardmill.pipelines.results import Progress
 from shardmill.write import receipts
 
@@ -82,6 +82,6 @@ def _reporting(workspace: Workspace, on_progress: Callable[[Progress], None]) ->
         report(finished)
 
 
-def _receipts_by_unit(workspace: Workspace, news: Bulletin) -> list[list[str]]:
+def _receipts_by_unit(workspace: Workspace, news: News) -> list[list[str]]:
     runs = (Workspace(workspace.out, run) for run in {workspace.run, *news.resumed_runs})
     return list(receipts.names_by_unit(runs).values())

@@ -13,7 +13,7 @@ from shardmill.spec import Spec
 from shardmill.storage import paths
 from shardmill.transforms.plumbing import Pair, Spread, workspace_for
 from shardmill.transforms.stores import using_stores
-from shardmill.write.plan import Plan, cut_units, in_lanes, plan_shards
+from shardmill.write.plan import Plan, cut_units, deal_units, plan_shards
 from shardmill.write.receipts import Receipt
 from shardmill.write.resume import open_workspace, resume_unit
 
@@ -61,8 +61,8 @@ class ResumeUnits(beam.PTransform):
 def _plan(manifest: Manifest, spec: Spec, workers: int | None) -> Iterator[Any]:
     plan = plan_shards(manifest, spec)
     keys = set()
-    for lane, unit in in_lanes(cut_units(manifest, plan), plan, workers):
-        yield lane, (unit.head.index, unit)
+    for share, unit in deal_units(cut_units(manifest, plan), plan, workers):
+        yield share, (unit.head.index, unit)
         keys.add(unit.head.key)
     yield beam.pvalue.TaggedOutput("plan", dataclasses.replace(plan, unit_keys=frozenset(keys)))
 

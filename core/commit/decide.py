@@ -122,7 +122,7 @@ def _decide_append(source: str, spec: Spec, published: Published, workspace: Wor
     ]
     has_work = rows.added or rows.mended or compare.doubtful_rejects(published)
     action: Literal["appended", "nothing_new"] = "appended" if has_work else "nothing_new"
-    compared = {file.version for files in manifest.arrays.values() for file in files.values()}  # type: ignore[attr-defined]  # noqa: E501
+    compared = {file.version for files in manifest.arrays.values() for file in files.values()}  # type: ignore[attr-defined]
     return Decision(action, old, len(rows.vanished), tuple(warnings), frozenset(compared))
 
 

@@ -37,7 +37,7 @@ def exclusive(workspace: Workspace) -> Iterator[Snapshot]:
             finally:
                 with retry.impatient():
                     runs.retire(workspace)
-                    storage.delete(workspace.bulletin)
+                    storage.delete(workspace.news_file)
     except LockedError as error:
         raise DataError(
             f"Another run is writing to {workspace.out}: {error}. Wait for it, or end it."

@@ -15,7 +15,7 @@ from shardmill.format import runs
 from shardmill.format.info import ClassInfo, DatasetInfo, ShardInfo, SplitInfo
 from shardmill.format.snapshot import Snapshot
 from shardmill.format.staging import StagedShard
-from shardmill.format.workspace import Bulletin, Workspace
+from shardmill.format.workspace import News, Workspace
 from shardmill.images.versions import codec_versions
 from shardmill.spec.model import stored_form
 from shardmill.splits.assign import ALGORITHM_VERSION
@@ -83,7 +83,7 @@ def _require_whole(settled: Snapshot) -> None:
 
 def _warn(warnings: Sequence[str], workspace: Workspace) -> None:
     if warnings:
-        earlier = (workspace.news() or Bulletin()).late_warnings
+        earlier = (workspace.news() or News()).late_warnings
         workspace.post(late_warnings=tuple(dict.fromkeys((*earlier, *warnings))))
 
 

@@ -19,7 +19,3 @@ REJECTS_COLUMNS = ["row", "id", "reason", "detail", "path", "source"]
 DUPLICATES_COLUMNS = [
     *("set", "row", "id", "source", "label", "split", "conflicting_labels", "across_splits")
 ]
-
-RESERVED = frozenset(
-    {INFO, RECORDS, REJECTS, REJECTS_TABLE, FAILED_REJECTS, DUPLICATES, REPORT, WORK}
-)

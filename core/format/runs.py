@@ -103,8 +103,8 @@ def clear_up_after_kills(workspace: Workspace) -> None:
             retire(run)
     for folder in (workspace.out, workspace.root):
         for name in storage.children(folder):
-            is_bulletin = folder == workspace.root and "bulletin" in name
-            if is_bulletin or name.startswith(DRAFT_PREFIX):
+            is_news = folder == workspace.root and "news" in name
+            if is_news or name.startswith(DRAFT_PREFIX):
                 storage.delete(paths.join(folder, name))
 
 

@@ -23,7 +23,7 @@ def run_of(place: str) -> str:
     return place.split("/")[1]
 
 
-class Bulletin(pydantic.BaseModel):
+class News(pydantic.BaseModel):
     """`rows` are to be read. `reused`, `rejected` and `late_warnings` come once they have been.
 
     Attributes:
@@ -108,9 +108,9 @@ class Workspace:
         return self.path(f"{self.folder}.ticket")
 
     @property
-    def bulletin(self) -> str:
+    def news_file(self) -> str:
         """What the job tells its launcher. If there is one, this outlasts the folder."""
-        return self.path(self.folder + (".bulletin" if self.has_launcher else "/bulletin"))
+        return self.path(self.folder + (".news" if self.has_launcher else "/news"))
 
     @property
     def rejects(self) -> str:
@@ -129,14 +129,14 @@ class Workspace:
         """Where a source that was given in memory is saved."""
         return self.path(f"{self.folder}/source")
 
-    def news(self) -> Bulletin | None:
+    def news(self) -> News | None:
         try:
-            return Bulletin.model_validate_json(self.storage.read(self.bulletin))
+            return News.model_validate_json(self.storage.read(self.news_file))
         except FileNotFoundError:
             return None
 
     def post(self, **news: Any) -> None:
-        data = (self.news() or Bulletin()).model_copy(update=news).model_dump_json().encode()
+        data = (self.news() or News()).model_copy(update=news).model_dump_json().encode()
         # A later launcher clears the draft away if this job's own is gone, and then nobody listens.
         with contextlib.suppress(FileNotFoundError):
-            self.storage.write(self.bulletin, data, durable=False)
+            self.storage.write(self.news_file, data, durable=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +16,6 @@ from shardmill.errors import DataError, Reason
 from shardmill.model.blobs import ArrayLocators, Blobs, Locators
 from shardmill.model.columns import COLUMN, LabelType
 from shardmill.storage import paths, storage_for
-
-if TYPE_CHECKING:
-    pass
 
 # Parts the values of several group columns within `group`.
 GROUP_SEPARATOR = "\x1f"

@@ -5,12 +5,14 @@ import string
 from collections.abc import Collection, Iterable, Mapping
 
 from shardmill.errors import UsageError, suggest
-from shardmill.format import names
 from shardmill.storage import paths
 
 # Keys of `file_name` that are no split's name.
 OTHER_SPLITS = "*"
 ONLY_SPLIT = "(only)"
+# What else a dataset's folder holds.
+RESERVED = {".shardmill", "dataset.json", "records", "report.html", "duplicates.csv"}
+RESERVED |= {"rejects.csv", "rejects.parquet", "rejects-failed.csv"}
 
 _PLACEHOLDERS = ("split", "index", "count", "total")
 _MAX_NAME_BYTES = 240
@@ -77,7 +79,7 @@ def check_distinct(files: Iterable[str]) -> None:
 def _check_name(name: str) -> None:
     if not paths.stays_inside(name) or paths.scheme(name):
         raise ValueError(f"{name!r} is not a file inside OUT; give a relative name without '..'")
-    if (top := name.partition("/")[0].casefold()) in names.RESERVED:
+    if (top := name.partition("/")[0].casefold()) in RESERVED:
         raise ValueError(f"shardmill keeps the name {top!r} for itself; choose another")
     if len(paths.name(name).encode()) > _MAX_NAME_BYTES:
         raise ValueError(f"a name can have {_MAX_NAME_BYTES} bytes at most; shorten it")

@@ -14,20 +14,20 @@ from shardmill.storage import Span
 from shardmill.storage.concurrent import map_ahead
 from shardmill.tfrecord.segments import combine_crcs
 from shardmill.write import receipts
-from shardmill.write.pack import Cut, PackedShard
+from shardmill.write.pack import PackedShard, PlacedSegment
 
 
 def join_shard(shard: PackedShard, workspace: Workspace) -> StagedShard:
     """Safe to repeat, also at the same time."""
-    compression = shard.cuts[0].receipt.unit.compression
-    segments = [cut.segment for cut in shard.cuts]
+    compression = shard.segments[0].receipt.unit.compression
+    segments = [each.segment for each in shard.segments]
     header, trailer = compression.header, compression.trailer(segments)
     size = compression.overhead + sum(segment.size for segment in segments)
     crc = zlib_ng.crc32(header)
     for segment in segments:
         crc = combine_crcs(crc, segment.crc, segment.size)
 
-    _concatenate(workspace.path(shard.staged), size, header, shard.cuts, trailer, workspace)
+    _concatenate(workspace.path(shard.staged), size, header, shard.segments, trailer, workspace)
     entries = _hand_over_receipts(shard, len(header), workspace)
     for piece in shard.spent:
         workspace.storage.delete(workspace.path(piece))
@@ -36,7 +36,12 @@ def join_shard(shard: PackedShard, workspace: Workspace) -> StagedShard:
 
 
 def _concatenate(
-    path: str, size: int, header: bytes, cuts: Sequence[Cut], trailer: bytes, workspace: Workspace
+    path: str,
+    size: int,
+    header: bytes,
+    segments: Sequence[PlacedSegment],
+    trailer: bytes,
+    workspace: Workspace,
 ) -> None:
     def has_landed() -> bool:
         found = workspace.storage.stat(path)
@@ -45,15 +50,15 @@ def _concatenate(
     if has_landed():
         return
     # Every piece starts with the header, so the first can be taken from its very start.
-    spans = [Span(workspace.path(cuts[0].receipt.piece), 0, len(header))]
-    for cut in cuts:
-        piece, last = workspace.path(cut.receipt.piece), spans[-1]
-        if (piece, cut.offset) == (last.path, last.offset + last.size):
-            spans[-1] = last._replace(size=last.size + cut.segment.size)
+    spans = [Span(workspace.path(segments[0].receipt.piece), 0, len(header))]
+    for each in segments:
+        piece, last = workspace.path(each.receipt.piece), spans[-1]
+        if (piece, each.offset) == (last.path, last.offset + last.size):
+            spans[-1] = last._replace(size=last.size + each.segment.size)
         else:
-            spans.append(Span(piece, cut.offset, cut.segment.size))
+            spans.append(Span(piece, each.offset, each.segment.size))
     parts: list[bytes | Span] = [*(span for span in spans if span.size), trailer]
-    if run_of(cuts[0].receipt.piece) != workspace.run:
+    if run_of(segments[0].receipt.piece) != workspace.run:
         # Not to be extended in place: an earlier run's worker may wake, and write on in it.
         parts.insert(0, b"")
     try:
@@ -72,18 +77,18 @@ def _hand_over_receipts(shard: PackedShard, offset: int, workspace: Workspace) -
     Returns the entries of the shard's records.
     """
     units = []
-    for _, group in itertools.groupby(shard.cuts, lambda cut: cut.receipt.name):
-        cuts = list(group)
-        units.append((cuts, offset))
-        offset += sum(cut.segment.size for cut in cuts)
+    for _, group in itertools.groupby(shard.segments, lambda each: each.receipt.name):
+        segments = list(group)
+        units.append((segments, offset))
+        offset += sum(each.segment.size for each in segments)
 
-    def hand_over(unit: tuple[list[Cut], int]) -> pa.Table:
-        cuts, offset = unit
-        receipt = cuts[0].receipt
+    def hand_over(unit: tuple[list[PlacedSegment], int]) -> pa.Table:
+        segments, offset = unit
+        receipt = segments[0].receipt
         entries = receipts.load_entries(receipt, workspace)
         if receipt.piece in shard.spent:
             receipts.move(receipt, entries, shard.staged, offset, workspace)
-        count = sum(cut.segment.records for cut in cuts)
-        return entries.filter(pc.is_null(entries["reason"])).slice(cuts[0].skipped, count)
+        count = sum(each.segment.records for each in segments)
+        return entries.filter(pc.is_null(entries["reason"])).slice(segments[0].skipped, count)
 
     return pa.concat_tables(map_ahead(hand_over, units, workspace.storage.concurrency))

@@ -19,7 +19,7 @@ from shardmill.write.plan import Plan
 from shardmill.write.receipts import Receipt
 
 
-class Cut(NamedTuple):
+class PlacedSegment(NamedTuple):
     """A segment, where it lies in its receipt's piece, and how many records come before it."""
 
     receipt: Receipt
@@ -39,7 +39,7 @@ class PackedShard:
 
     name: ShardName
     staged: str
-    cuts: tuple[Cut, ...]
+    segments: tuple[PlacedSegment, ...]
     spent: frozenset[str]
 
 
@@ -48,17 +48,17 @@ def pack_shards(
 ) -> list[PackedShard]:
     """Takes one whole receipt for each unit. No file is empty, and numbers have no gaps."""
     ordered = sorted(unit_receipts, key=lambda receipt: receipt.unit.index)
-    cuts = (cut for receipt in ordered for cut in _cuts(receipt))
+    segments = (each for receipt in ordered for each in _placed(receipt))
     files = {
-        split: _cut_into_files(list(split_cuts), plan, split)
-        for split, split_cuts in itertools.groupby(cuts, lambda cut: cut.receipt.unit.split)
+        split: _cut_into_files(list(of_split), plan, split)
+        for split, of_split in itertools.groupby(segments, lambda each: each.receipt.unit.split)
     }
     counts = {
         s: [sum(c.segment.records for c in file) for file in each] for s, each in files.items()
     }
     contents = [tuple(file) for each in files.values() for file in each]
     staged = [f"{workspace.staged}/{_fingerprint(content)}" for content in contents]
-    pieces = [{cut.receipt.piece for cut in content} for content in contents]
+    pieces = [{each.receipt.piece for each in content} for content in contents]
     users = Counter(itertools.chain(staged, *pieces))
     done_with = {workspace.run, *(each.run for each in runs.disposable_runs(workspace))}
     spare = {piece for piece, count in users.items() if count == 1 and run_of(piece) in done_with}
@@ -83,53 +83,60 @@ def name_shards(plan: Plan, counts: dict[str, list[int]]) -> list[ShardName]:
     return names
 
 
-def _cuts(receipt: Receipt) -> Iterator[Cut]:
+def _placed(receipt: Receipt) -> Iterator[PlacedSegment]:
     offset, skipped = receipt.offset, 0
     for segment in receipt.segments:
-        yield Cut(receipt, segment, offset, skipped)
+        yield PlacedSegment(receipt, segment, offset, skipped)
         offset, skipped = offset + segment.size, skipped + segment.records
 
 
-def _cut_into_files(cuts: list[Cut], plan: Plan, split: str) -> list[list[Cut]]:
+def _cut_into_files(
+    segments: list[PlacedSegment], plan: Plan, split: str
+) -> list[list[PlacedSegment]]:
     if plan.splits[split].is_fixed:
         return [
-            list(file) for _, file in itertools.groupby(cuts, lambda cut: cut.receipt.unit.file)
+            list(file)
+            for _, file in itertools.groupby(segments, lambda each: each.receipt.unit.file)
         ]
     if cap := plan.spec.max_shard_size:
-        return _fill(cuts, cap - plan.compression.overhead, plan.spec.shard_records or math.inf)
-    return _even_out(cuts)
+        return _fill(segments, cap - plan.compression.overhead, plan.spec.shard_records or math.inf)
+    return _even_out(segments)
 
 
-def _fill(cuts: Sequence[Cut], max_bytes: int, max_records: float) -> list[list[Cut]]:
-    files: list[list[Cut]] = []
+def _fill(
+    segments: Sequence[PlacedSegment], max_bytes: int, max_records: float
+) -> list[list[PlacedSegment]]:
+    files: list[list[PlacedSegment]] = []
     size = records = 0
-    for cut in cuts:
-        size, records = size + cut.segment.size, records + cut.segment.records
+    for each in segments:
+        size, records = size + each.segment.size, records + each.segment.records
         if not files or size > max_bytes or records > max_records:
             files.append([])
-            size, records = cut.segment.size, cut.segment.records
-        files[-1].append(cut)
+            size, records = each.segment.size, each.segment.records
+        files[-1].append(each)
     return files
 
 
-def _even_out(cuts: Sequence[Cut]) -> list[list[Cut]]:
-    total = sum(cut.segment.size for cut in cuts)
+def _even_out(segments: Sequence[PlacedSegment]) -> list[list[PlacedSegment]]:
+    total = sum(each.segment.size for each in segments)
     count = math.ceil(total / DEFAULT_FILE_BYTES)
-    files: dict[int, list[Cut]] = {}
+    files: dict[int, list[PlacedSegment]] = {}
     start = 0
-    for cut in cuts:
-        files.setdefault((start + cut.segment.size // 2) * count // total, []).append(cut)
-        start += cut.segment.size
+    for each in segments:
+        files.setdefault((start + each.segment.size // 2) * count // total, []).append(each)
+        start += each.segment.size
     return list(files.values())
 
 
-def _fingerprint(cuts: Sequence[Cut]) -> str:
-    return hashing.fingerprint([(cut.receipt.unit.key, cut.skipped, cut.segment) for cut in cuts])
+def _fingerprint(segments: Sequence[PlacedSegment]) -> str:
+    return hashing.fingerprint(
+        [(each.receipt.unit.key, each.skipped, each.segment) for each in segments]
+    )
 
 
 def packing_warnings(plan: Plan, shards: Sequence[PackedShard]) -> Iterator[str]:
     cap = plan.spec.max_shard_size or math.inf
-    sizes = {s.name.file: sum(cut.segment.size for cut in s.cuts) for s in shards}
+    sizes = {s.name.file: sum(each.segment.size for each in s.segments) for s in shards}
     if over := [file for file, size in sizes.items() if size + plan.compression.overhead > cap]:
         yield f"A record over --max-shard-size gets a file of its own: {first_few(over)}."
     if lost := plan.splits.keys() - {shard.name.split for shard in shards}:

@@ -222,19 +222,20 @@ def _check_names(plans: Mapping[str, SplitPlan], published: DatasetInfo | None) 
     file_names.check_distinct(names)
 
 
-def in_lanes(units: Iterable[Unit], plan: Plan, workers: int | None) -> Iterator[tuple[int, Unit]]:
-    """Gives each unit a lane. The runner deals out lanes, and the bytes do not depend on them."""
+def deal_units(
+    units: Iterable[Unit], plan: Plan, workers: int | None
+) -> Iterator[tuple[int, Unit]]:
+    """Gives one number to the units that should go to one worker. The bytes do not depend on it."""
     largest_file = max((max(split.parts) for split in plan.splits.values()), default=0)
     rows, rows_before = plan.rows, 0
     has_small_files = workers and largest_file * _FILES_PER_WORKER * workers <= rows
     for unit in units:
         head = unit.head
-        # Stretches of a manifest's own order may differ widely in cost, so they need the shuffle.
+        # Parts of a manifest's own order may differ widely in cost, so they need the shuffle.
         if workers and plan.spec.shuffle:
-            lane = (rows_before + head.size // 2) * workers // rows
+            yield (rows_before + head.size // 2) * workers // rows, unit
         elif has_small_files and head.file is not None:
-            lane = head.file
+            yield head.file, unit
         else:
-            lane = head.index
-        yield lane, unit
+            yield head.index, unit
         rows_before += head.size

@@ -10,19 +10,14 @@ from io import BytesIO
 
 import pyarrow as pa
 
-from shardmill import hashing
-from shardmill.errors import DataError
 from shardmill.format.workspace import Workspace
+from shardmill.model.rows import seal_table, unseal_table
 from shardmill.model.units import UnitHead
 from shardmill.storage import paths
 from shardmill.tfrecord.framing import read_frames
 from shardmill.tfrecord.segments import Segment, inflate
 
 _NAME = re.compile(r"(?P<key>\w+)-\d+-\w+")
-
-
-class DamagedReceiptError(DataError):
-    """A receipt is not as it was written."""
 
 
 @dataclass(frozen=True)
@@ -77,19 +72,13 @@ def save(receipt: Receipt, entries: pa.Table, workspace: Workspace) -> None:
     """Not flushed to the disk: a resumed run checks each receipt against its piece."""
     facts = [receipt.positions.start, receipt.piece, receipt.offset, receipt.segments]
     entries = entries.replace_schema_metadata({"receipt": json.dumps(facts)})
-    buffer = pa.BufferOutputStream()
-    with pa.ipc.new_file(buffer, entries.schema) as writer:
-        writer.write_table(entries)
-    data = hashing.seal(buffer.getvalue().to_pybytes())
-    workspace.storage.write(workspace.path(receipt.name), data, durable=False)
+    workspace.storage.write(workspace.path(receipt.name), seal_table(entries), durable=False)
 
 
 def load(unit: UnitHead, name: str, workspace: Workspace) -> tuple[Receipt, pa.Table]:
     """Returns a receipt and its entries."""
     path = workspace.path(name)
-    if (data := hashing.unseal(workspace.storage.read(path))) is None:
-        raise DamagedReceiptError(f"{path} was damaged during the run. Run the command again.")
-    entries = pa.ipc.open_file(data).read_all()
+    entries = unseal_table(workspace.storage.read(path), path)
     start, piece, offset, segments = json.loads(entries.schema.metadata[b"receipt"])
     positions = range(start, start + len(entries))
     receipt = Receipt(unit, name, positions, piece, offset, tuple(Segment(*s) for s in segments))

@@ -13,6 +13,7 @@ from shardmill.format.entries import origins_of
 from shardmill.format.snapshot import Snapshot
 from shardmill.format.workspace import Workspace, run_of
 from shardmill.model.fetch import contents_differ, stamps_differ
+from shardmill.model.rows import DamagedWorkError
 from shardmill.model.units import Unit
 from shardmill.spec import file_names
 from shardmill.storage.concurrent import map_ahead
@@ -88,7 +89,7 @@ def _load_intact(unit: Unit, name: str, workspace: Workspace) -> tuple[Receipt, 
         for segment, data in receipts.read_segments(receipt, workspace):
             if (len(data), zlib_ng.crc32(data)) != (segment.size, segment.crc):
                 return None
-    except (FileNotFoundError, receipts.DamagedReceiptError):
+    except (FileNotFoundError, DamagedWorkError):
         return None
     return receipt, entries
 

@@ -42,11 +42,11 @@ def states_a_kill_could_leave(scenario, root):
     out, copies, seen = scenario.fresh_copy(root / "out"), [], set()
 
     def keep_copy():
-        # No later run reads the bulletin, and a run's drafts go with its folder.
+        # No later run reads the news, and a run's drafts go with its folder.
         state = frozenset(
             (name.partition("-draft-")[0], data)
             for name, data in tree(out).items()
-            if not re.match(r"\.shardmill/(.*bulletin|.*/.*-draft-)", name)
+            if not re.match(r"\.shardmill/(.*news|.*/.*-draft-)", name)
         )
         if state not in seen:
             seen.add(state)
