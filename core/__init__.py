@@ -6,7 +6,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from shardmill.errors import DataError, ShardmillError, UsageError
+from shardmill.errors import DataError, Reject, ShardmillError, UsageError
 
 if TYPE_CHECKING:
     from shardmill.read.mirror import mirror
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DataError",
+    "Reject",
     "RotatingWriter",
     "ShardmillError",
     "Spec",

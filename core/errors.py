@@ -18,6 +18,8 @@ Reason = Literal[
     "bad_label",
     "bad_value",
     "duplicate",
+    "decoder",
+    "transform",
 ]
 
 
@@ -56,6 +58,10 @@ class BadRowError(DataError):
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}"
+
+
+class Reject(Exception):  # noqa: N818
+    """Raise this in a transform or a decoder to leave the row out. The message says why."""
 
 
 def suggest(value: str, choices: Iterable[str]) -> str:

@@ -1,27 +1,34 @@
 """What a build would write, worked out without writing anything."""
 
 import contextlib
+import dataclasses
 import math
 import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow.compute as pc
 
-from shardmill.commit.compare import skip_known_rows
-from shardmill.errors import BadRowError
-from shardmill.format.published import Published
+from shardmill.commit.decide import decide, rows_to_write
+from shardmill.commit.job import Job
+from shardmill.commit.journal import settle
+from shardmill.format.entries import Entry
 from shardmill.format.staging import count_classes
+from shardmill.model.blobs import Blobs
 from shardmill.model.fetch import load_rows, unpack
-from shardmill.sources.loading import load_source
+from shardmill.model.functions import Functions
+from shardmill.model.units import Slot, UnitHead
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits.assign import assign_splits
 from shardmill.splits.duplicates import digest_rows, handle_duplicates
 from shardmill.tfrecord.framing import FRAME_OVERHEAD
+from shardmill.wording import counted
+from shardmill.write.calls import decode_with
 from shardmill.write.counts import DEFAULT_FILE_BYTES
 from shardmill.write.plan import Plan, plan_shards
-from shardmill.write.records import decode_sample, resize_sample, serialize
+from shardmill.write.records import serialize_sample
 
 _SAMPLED_ROWS = 32
 # Protobuf's tags and lengths around one key.
@@ -45,20 +52,28 @@ class Preview:
     splits: dict[str, SplitPreview]
 
 
-def preview(
-    source: str, spec: Spec, out: str | None = None, published: Published | None = None
-) -> Preview:
-    """Reads the whole manifest, but only a sample of the images unless `spec.duplicates` acts."""
-    manifest = load_source(source, spec, [out] if out else [], published)
-    if published:
-        manifest = skip_known_rows(manifest, published)
+def with_beam_shards(job: Job) -> Job:
+    """The stock transform takes one prefix and one count, so the graph depends on the splits."""
+    if job.spec.sharding == "planned" or job.beam_shards is not None:
+        return job
+    splits = {}
+    if (decision := decide(job, settle(job.workspace))).has_work:
+        splits = preview(rows_to_write(job, decision), job.spec, job.functions).splits
+    return dataclasses.replace(job, beam_shards={name: each.files for name, each in splits.items()})
+
+
+def preview(manifest: Manifest, spec: Spec, functions: Functions) -> Preview:
+    """Reads only a sample of the images, unless `spec.duplicates` acts."""
     if spec.duplicates != "report":
-        with tempfile.TemporaryDirectory() as folder:
-            origins = digest_rows(manifest.rows, unpack(manifest, folder).blobs)
+        with _readable(manifest) as blobs:
+            origins = digest_rows(manifest.rows, blobs)
         manifest = handle_duplicates(manifest, origins, spec.duplicates)
     manifest = assign_splits(manifest, spec)
     plan = plan_shards(manifest, spec)
-    record_bytes = _record_bytes(manifest, plan)
+    tried = _try_rows(manifest, plan, functions) if manifest.blobs.has_images else []
+    if functions.in_order:
+        plan = dataclasses.replace(plan, notes=(*plan.notes, _trial_note(tried, functions)))
+    record_bytes = _record_bytes(manifest, plan, tried)
     names = {number: name for name, number in plan.classes.items()}
     labels = manifest.rows.select(["label", "label_name"])
     splits = {}
@@ -77,19 +92,36 @@ def preview(
     return Preview(plan, splits)
 
 
-def _record_bytes(manifest: Manifest, plan: Plan) -> float:
-    if manifest.kind == "arrays":
+def _record_bytes(manifest: Manifest, plan: Plan, tried: Sequence[Entry]) -> float:
+    if not manifest.blobs.has_images:
         keys = sum(len(field.key) + _KEY_OVERHEAD for field in plan.layout.fields)
-        return FRAME_OVERHEAD + keys + sum(file.row_bytes for file in manifest.arrays[""].values())
+        return FRAME_OVERHEAD + keys + manifest.blobs.array_bytes
+    # Rejects take no room, and a build lists them.
+    sizes = [entry["length"] for entry in tried if "length" in entry]
+    return float(sum(sizes) / max(len(sizes), 1))
+
+
+def _try_rows(manifest: Manifest, plan: Plan, functions: Functions) -> list[Entry]:
+    """Makes records of a few rows, spread over the source."""
     usable = np.flatnonzero(pc.is_null(manifest.rows["reason"]).to_numpy())
     chosen = usable[:: math.ceil(len(usable) / _SAMPLED_ROWS) or 1]
     rows = [manifest.rows.slice(index, 1).to_pylist()[0] for index in chosen]
     options = plan.spec.image_settings._replace(export_images=None)
-    sizes = []
-    for sample in load_rows(rows, manifest.blobs):
-        sample = resize_sample(decode_sample(sample, options, keep_pixels=True), options)
-        # Rejects take no room, and a build lists them.
-        with contextlib.suppress(BadRowError):
-            if sample.reject is None:
-                sizes.append(len(serialize(sample, plan.layout, options)[0]) + FRAME_OVERHEAD)
-    return sum(sizes) / max(len(sizes), 1)
+    head = UnitHead("", 0, len(rows), "", None, plan.layout, plan.label_type, plan.compression, 0)
+    with _readable(manifest) as blobs:
+        samples = load_rows(rows, blobs, (Slot(head, at) for at in range(len(rows))))
+        decoded = (decode_with(sample, options, functions) for sample in samples)
+        return [serialize_sample(sample, options).entry for sample in decoded]
+
+
+def _trial_note(tried: Sequence[Entry], functions: Functions) -> str:
+    names = ", ".join(each.name for each in functions.in_order)
+    refused = [entry for entry in tried if entry.get("reason") in functions.roles]
+    first = f" ({refused[0]['id']}: {refused[0]['detail']})" if refused else ""
+    return f"Tried {names} on {counted(len(tried), 'row')}: {len(refused)} rejected{first}."
+
+
+@contextlib.contextmanager
+def _readable(manifest: Manifest) -> Iterator[Blobs]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield unpack(manifest, folder).blobs

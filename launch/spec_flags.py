@@ -22,6 +22,18 @@ def add_spec_flags(parser: argparse.ArgumentParser) -> None:
         group = parser.add_argument_group(section.__doc__)
         for key, field in section.model_fields.items():
             _add_flag(group, key, field)
+    group = parser.add_argument_group("Your own code", "CODE is FILE.py:NAME or MODULE:NAME.")
+    group.add_argument(
+        "--transform",
+        metavar="CODE",
+        action="append",
+        help="f(image, row) -> image, on full-size RGB pixels before --resize; may repeat",
+    )
+    group.add_argument(
+        "--decoder",
+        metavar="CODE",
+        help="f(data, row) -> image, for files that shardmill can't read",
+    )
     group = parser.add_argument_group("Spec", "Flags override a spec, and a spec a preset.")
     group.add_argument("--preset", metavar="NAME", help=", ".join(documents.preset_names()))
     group.add_argument("--spec", metavar="FILE", help="a YAML file of these options and `features`")

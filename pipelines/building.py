@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardmill import stalls
-from shardmill.errors import ShardmillError, UsageError
+from shardmill.errors import ShardmillError
 from shardmill.pipelines.descriptors import fill_standard_descriptors
 from shardmill.pipelines.results import BuildResult, Progress
 from shardmill.pipelines.runners import choose_runner
@@ -16,6 +16,7 @@ from shardmill.shortages import shortage_behind
 from shardmill.storage import paths
 
 if TYPE_CHECKING:
+    from shardmill.model.functions import Given
     from shardmill.spec import Spec
 
 
@@ -24,6 +25,8 @@ def build(
     out: paths.PathLike,
     spec: Spec | None = None,
     *,
+    transform: Given | Sequence[Given] | None = None,
+    decoder: Given | None = None,
     overwrite: bool = False,
     append: bool = False,
     max_rejects: int | str = 0,
@@ -38,6 +41,9 @@ def build(
 
     Args:
         source: a path, a DataFrame, an Arrow table or a dict of arrays.
+        transform: your `f(image, row) -> image`, or a list of them. It gets full-size, upright RGB
+            pixels, before any resize. Text names one, as "FILE.py:NAME" or "MODULE:NAME".
+        decoder: your `f(data, row) -> image`, which then reads every image file.
         overwrite, append: what to do if `out` holds a different dataset. By default: refuse.
         max_rejects: how many bad rows to tolerate: a number, or a percentage such as "0.5%".
         workers: local worker processes; by default one for each core this process may use.
@@ -50,8 +56,6 @@ def build(
             in the commit, perhaps the new one.
     """
     started = time.monotonic()
-    if overwrite and append:
-        raise UsageError("--overwrite and --append contradict each other. Give one.")
     fill_standard_descriptors()
     stalled: list[str] = []
 
@@ -61,10 +65,14 @@ def build(
 
     try:
         with choose_runner(beam_options, workers) as runner, stalls.watching_files(stalled.append):
-            from shardmill.pipelines.launching import Request, launch
+            from shardmill.commit.job import Job
+            from shardmill.model.functions import Functions
+            from shardmill.pipelines.launching import launch
+            from shardmill.spec import Spec
 
-            request = Request(source, paths.absolute(out), spec, overwrite, append, max_rejects)
-            result = launch(request, runner, report if on_progress else None)
+            functions, folder = Functions.of(transform, decoder), paths.absolute(out)
+            job = Job(source, folder, spec or Spec(), functions, overwrite, append, max_rejects)
+            result = launch(job, runner, report if on_progress else None)
     except ShardmillError:
         raise
     except Exception as error:

@@ -1,77 +1,48 @@
-"""The launcher's part of a build: check, lock, decide, run, and report."""
+"""The launcher's part of a build: it fails early, holds the lock, runs the job and reports."""
 
 import contextlib
-import dataclasses
-import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
-from shardmill.commit.decide import Decision, decide
+from shardmill.commit.decide import decide_early
+from shardmill.commit.job import Job
 from shardmill.commit.journal import settle
 from shardmill.commit.publish import clear_failures, exclusive
 from shardmill.errors import DataError, UsageError
 from shardmill.format import runs
-from shardmill.format.info import DatasetInfo
 from shardmill.format.snapshot import Snapshot
-from shardmill.format.workspace import News, RunKind, Workspace
-from shardmill.pipelines.job import Job
+from shardmill.format.workspace import News, RunKind, Workspace, new_run
 from shardmill.pipelines.progress import watching
 from shardmill.pipelines.results import BuildResult, Progress, Status
 from shardmill.pipelines.runners import Runner
-from shardmill.sources.array_files import holds_arrays
-from shardmill.sources.in_memory import save_source
-from shardmill.sources.loading import check_source, spec_for
-from shardmill.spec import Spec
-from shardmill.storage import paths
-from shardmill.write.rejects import RejectLimit
+from shardmill.preview import with_beam_shards
 
 
-@dataclass(frozen=True)
-class Request:
-    """`build`'s arguments."""
-
-    source: Any
-    out: str
-    spec: Spec | None
-    overwrite: bool
-    append: bool
-    max_rejects: int | str
-
-
-def launch(
-    request: Request, runner: Runner, on_progress: Callable[[Progress], None] | None
-) -> BuildResult:
-    RejectLimit.parse(request.max_rejects)
-    workspace, spec = Workspace.start(request.out, _kind_of_run(runner)), request.spec or Spec()
-    source = (
-        paths.absolute(request.source) if isinstance(request.source, str | os.PathLike) else None
-    )
-    runner.check(source, request.out, spec)
+def launch(job: Job, runner: Runner, on_progress: Callable[[Progress], None] | None) -> BuildResult:
+    job = job.in_run(new_run(_kind_of_run(runner)))
+    workspace = job.workspace
+    runner.check(job)
     try:
-        if source:
-            check_source(source, spec, [request.out])
+        job.check_source()
         with _occupying(workspace) as base:
-            if source is None:
-                source, spec = save_source(request.source, spec, workspace.source)
-            spec = spec_for(source, spec)
-            decision = decide(source, spec, base, request.overwrite, request.append)
-            if decision.action in ("up_to_date", "nothing_new"):
+            job = job.prepared()
+            early = decide_early(job, base)
+            if early and not early.has_work:
                 clear_failures(base)
                 runs.discard([workspace])
-                return _result(decision, base, News())
-            job = _job(source, spec, request, decision, workspace)
+                news = News(vanished=early.vanished, warnings=early.warnings)
+                return _result(job, base, base, news)
+            job = with_beam_shards(job)
             # This process only waits from here on, and Arrow keeps what the checks have freed.
             pa.default_memory_pool().release_unused()
             if runner.waits:
                 with watching(workspace, on_progress):
                     runner.run(job)
-                return _result(decision, _outcome(base), workspace.news() or News())
+                return _outcome(job, base)
         job_id = runner.run(job)
         status: Status = "submitted" if job_id else "prepared"
-        return BuildResult(status, request.out, warnings=decision.warnings, job_id=job_id)
+        return BuildResult(status, job.out, warnings=early.warnings if early else (), job_id=job_id)
     except OSError as error:
         raise DataError.from_os_error(error) from error
 
@@ -112,56 +83,38 @@ def _was_overtaken(base: Snapshot) -> bool:
     return runs.has_ended(base.workspace) or not base.is_settled()
 
 
-def _outcome(base: Snapshot) -> Snapshot:
-    now = settle(base.workspace)
-    if now.generation <= base.generation:
+def _outcome(job: Job, base: Snapshot) -> BuildResult:
+    now, news = settle(job.workspace), job.workspace.news() or News()
+    if now.generation <= base.generation and not news.is_idle:
         raise DataError("The runner ended the job without its commit. Run the command again.")
-    return now
+    return _result(job, base, now, news)
 
 
-def _job(
-    source: str, spec: Spec, request: Request, decision: Decision, workspace: Workspace
-) -> Job:
-    job = Job(
-        source,
-        request.out,
-        spec,
-        workspace.run,
-        holds_arrays=holds_arrays(source),
-        append=decision.action == "appended",
-        replaces=decision.old.generation if decision.old else 0,
-        compared=decision.compared,
-        max_rejects=request.max_rejects,
-    )
-    if spec.sharding == "planned":
-        return job
-    # The stock transform takes one prefix and one count, so the graph depends on the splits.
-    from shardmill.format.published import Published
-    from shardmill.preview import preview
-
-    splits = preview(source, spec, job.out, Published.at(job.out) if job.append else None).splits
-    return dataclasses.replace(job, beam_shards={name: each.files for name, each in splits.items()})
+def _status(job: Job, base: Snapshot, now: Snapshot) -> Status:
+    if now.generation == base.generation:
+        return "nothing_new" if job.append else "up_to_date"
+    if base.data is None:
+        return "built"
+    return "appended" if job.append else "overwritten"
 
 
-def _result(decision: Decision, dataset: Snapshot, news: News) -> BuildResult:
-    info = dataset.info
+def _result(job: Job, base: Snapshot, now: Snapshot, news: News) -> BuildResult:
+    old, info, status = base.info, now.info, _status(job, base, now)
     assert info is not None
-    kept: DatasetInfo | None = None if decision.action in ("built", "overwritten") else decision.old
-    known = {each.name for each in decision.old.classes} if decision.old else None
+    kept = old.records if old and status != "overwritten" else 0
+    known = {each.name for each in (old or info).classes}
     return BuildResult(
-        decision.action,
-        dataset.workspace.out,
+        status,
+        job.out,
         generation=info.generation,
         records=info.records,
         rejected=info.rejected,
         splits={name: split.records for name, split in info.splits.items()},
         files=len(info.shards),
-        written=info.records - (kept.records if kept else 0),
+        written=info.records - kept,
         reused=news.reused,
-        vanished=decision.vanished,
-        new_classes=tuple(
-            c.name for c in info.classes if known is not None and c.name not in known
-        ),
+        vanished=news.vanished,
+        new_classes=tuple(each.name for each in info.classes if each.name not in known),
         duplicates=info.duplicates.model_dump(),
-        warnings=(*decision.warnings, *news.warnings, *news.late_warnings),
+        warnings=(*news.warnings, *news.late_warnings),
     )

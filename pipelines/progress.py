@@ -34,7 +34,7 @@ def _watching_rows(workspace: Workspace) -> contextlib.AbstractContextManager[No
     def look() -> Iterator[tuple[int, int, int]]:
         nonlocal most
         with contextlib.suppress(OSError):
-            if news := workspace.news():
+            if (news := workspace.news()) and news.rows is not None:
                 units = _receipts_by_unit(workspace, news)
                 done = sum(map(receipts.rows_done, units))
                 # The commit clears the receipts away.
@@ -58,7 +58,7 @@ def _reporting(workspace: Workspace, on_progress: Callable[[Progress], None]) ->
         nonlocal done
         # Only the display depends on this look. The job itself fails on a fault that lasts.
         with contextlib.suppress(OSError):
-            if news := workspace.news():
+            if (news := workspace.news()) and news.rows is not None:
                 seen = sum(map(receipts.rows_done, _receipts_by_unit(workspace, news)))
                 done = news.rows if finished else min(max(done, seen), news.rows)
                 on_progress(Progress(done, news.rows, news.rejected, news.notes, news.warnings))

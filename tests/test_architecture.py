@@ -47,7 +47,7 @@ def test_a_layer_imports_only_those_below_it(folder):
             "apache_beam tensorflow pyarrow cv2",
         ),
         ("from shardmill import RotatingWriter, write_arrays", "apache_beam tensorflow"),
-        ("import shardmill.pipelines.graphs", "tensorflow"),
+        ("import shardmill.transforms", "tensorflow"),
     ],
 )
 def test_slow_libraries_are_imported_only_when_needed(code, absent):

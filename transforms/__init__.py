@@ -1,8 +1,9 @@
-"""One PTransform for each stage. All of them work in a pipeline of your own."""
+"""`BuildDataset`, and one PTransform for each of its stages, for a pipeline of your own."""
 
 from shardmill.model.samples import Record, Sample
 from shardmill.model.units import Unit
 from shardmill.sources.manifest import Manifest
+from shardmill.transforms.building import BuildDataset
 from shardmill.transforms.commit import CommitDataset
 from shardmill.transforms.duplicates import FindDuplicates
 from shardmill.transforms.manifests import AssignSplits, ReadManifest, UnpackArrays
@@ -20,6 +21,7 @@ from shardmill.write.plan import Plan
 
 __all__ = [
     "AssignSplits",
+    "BuildDataset",
     "CommitDataset",
     "DecodeImages",
     "FindDuplicates",

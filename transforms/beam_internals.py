@@ -49,6 +49,14 @@ def counter_for_any_thread(namespace: str, name: str) -> Callable[[int], None]:
     return lambda amount: get_counter(MetricName(namespace, name)).inc(amount)
 
 
+def code_and_arguments(step: beam.ParDo) -> tuple[object, ...]:
+    """What the user gave a `Map` or the like, without Beam's wrappers, which vary by version."""
+    code = _part(step, "fn")
+    if isinstance(code, _part(_module("transforms.core"), "CallableWrapperDoFn")):
+        code = _part(code, "_process_argspec_fn")()
+    return code, _part(step, "args"), _part(step, "kwargs")
+
+
 # For options.
 
 

@@ -2,17 +2,20 @@
 
 import apache_beam as beam
 
-from shardmill.commit.revise import commit_dataset
+from shardmill.commit.revise import Revision, commit
 from shardmill.format.info import DatasetInfo
 from shardmill.format.staging import StagedShard
+from shardmill.format.workspace import Workspace
 from shardmill.storage import paths
 from shardmill.transforms.plumbing import workspace_for
 from shardmill.transforms.stores import using_stores
+from shardmill.transforms.upstream import Stage
+from shardmill.write.plan import Plan
 
 
 @beam.typehints.with_input_types(StagedShard)
 @beam.typehints.with_output_types(DatasetInfo)
-class CommitDataset(beam.PTransform):
+class CommitDataset(Stage):
     """Gives the staged shards their names, and replaces dataset.json last.
 
     Args:
@@ -36,6 +39,10 @@ class CommitDataset(beam.PTransform):
 
     def expand(self, shards: beam.PCollection) -> beam.PCollection:
         staged = beam.pvalue.AsList(shards)
-        return self._plan | beam.Map(
-            using_stores(commit_dataset), staged, self._workspace, self._replaces
-        )
+        return self._plan | beam.Map(using_stores(_commit), staged, self._workspace, self._replaces)
+
+
+def _commit(
+    plan: Plan, shards: list[StagedShard], workspace: Workspace, replaces: int
+) -> DatasetInfo:
+    return commit(Revision.of(plan, shards, replaces), workspace)

@@ -2,26 +2,29 @@
 
 import apache_beam as beam
 
-from shardmill.commit.compare import skip_known_rows
-from shardmill.format.published import Published
+from shardmill.commit.decide import rows_to_append
+from shardmill.commit.job import Job
 from shardmill.format.workspace import Workspace
 from shardmill.model.fetch import unpack
 from shardmill.sources.loading import load_source
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
+from shardmill.spec.options import SplitOptions
 from shardmill.splits.assign import assign_splits
 from shardmill.storage import paths
 from shardmill.transforms.plumbing import workspace_for
 from shardmill.transforms.stores import using_stores
+from shardmill.transforms.upstream import Stage, steps_before
 
 
 @beam.typehints.with_output_types(Manifest)
-class ReadManifest(beam.PTransform):
+class ReadManifest(Stage):
     """Reads a table, a folder or arrays, on a worker, into one `Manifest`.
 
     Args:
         out: the dataset's folder, which is never read as input.
         append: leave out the rows that the dataset in `out` has, and keep its class numbers.
+            Those rows must be as they were.
     """
 
     def __init__(
@@ -34,19 +37,28 @@ class ReadManifest(beam.PTransform):
     ) -> None:
         super().__init__()
         self._source, self._spec, self._append = paths.absolute(source), spec, append
-        self._out = [paths.absolute(out)] if out else []
+        self._out = paths.absolute(out) if out else None
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        return (
-            begin
-            | beam.Impulse()
-            | beam.Map(using_stores(_read), self._source, self._spec, self._out, self._append)
-        )
+        if self._append and self._out:
+            run = workspace_for(begin.pipeline, self._out).run
+            read = beam.Map(
+                using_stores(_read_new), Job(self._source, self._out, self._spec, run=run)
+            )
+        else:
+            read = beam.Map(using_stores(_read), self._source, self._spec, self._out)
+        return begin | beam.Impulse() | read
+
+
+def source_of(elements: beam.PCollection) -> str | None:
+    """What the `ReadManifest` upstream reads."""
+    stages = (step.transform for step in steps_before(elements))
+    return next((each._source for each in stages if isinstance(each, ReadManifest)), None)
 
 
 @beam.typehints.with_input_types(Manifest)
 @beam.typehints.with_output_types(Manifest)
-class UnpackArrays(beam.PTransform):
+class UnpackArrays(Stage):
     """Streams compressed and Fortran-order arrays into files that workers can read by row."""
 
     def __init__(self, out: paths.PathLike) -> None:
@@ -61,8 +73,10 @@ class UnpackArrays(beam.PTransform):
 
 @beam.typehints.with_input_types(Manifest)
 @beam.typehints.with_output_types(Manifest)
-class AssignSplits(beam.PTransform):
+class AssignSplits(Stage):
     """Sets each row's `split` and `fold`."""
+
+    _heeds = SplitOptions
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
@@ -72,11 +86,12 @@ class AssignSplits(beam.PTransform):
         return manifests | beam.Map(assign_splits, self._spec)
 
 
-def _read(_: bytes, source: str, spec: Spec, out: list[str], append: bool) -> Manifest:
-    if not (append and out):
-        return load_source(source, spec, out)
-    published = Published.at(out[0])
-    return skip_known_rows(load_source(source, spec, out, published), published)
+def _read(_: bytes, source: str, spec: Spec, out: str | None) -> Manifest:
+    return load_source(source, spec, [out] if out else [])
+
+
+def _read_new(_: bytes, job: Job) -> Manifest:
+    return rows_to_append(job)
 
 
 def _unpack(manifest: Manifest, workspace: Workspace) -> Manifest:

@@ -6,32 +6,47 @@ from typing import Any
 
 import apache_beam as beam
 
+from shardmill.commit.decide import plan_records
+from shardmill.commit.publish import refuse_taken_names
 from shardmill.format.workspace import Workspace
 from shardmill.model.units import Unit
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.storage import paths
-from shardmill.transforms.plumbing import Pair, Spread, workspace_for
+from shardmill.transforms.manifests import source_of
+from shardmill.transforms.plumbing import Pair, Spread, counter, workspace_for
 from shardmill.transforms.stores import using_stores
-from shardmill.write.plan import Plan, cut_units, deal_units, plan_shards
+from shardmill.transforms.upstream import OwnSteps, Stage, steps_before
+from shardmill.write.plan import Plan, cut_units, deal_units
 from shardmill.write.receipts import Receipt
 from shardmill.write.resume import open_workspace, resume_unit
 
+_PLANNED, _REUSED = counter("rows_planned"), counter("rows_reused")
 
-class PlanShards(beam.PTransform):
+
+class PlanShards(Stage):
     """Takes one `Manifest` with splits. Returns one `Plan`, and its `Unit`s spread over workers.
 
     Args:
         workers: their number, if it is known and fixed. Most shards are then written by one
             worker, and spared the copy that joins pieces. The bytes are the same either way.
+        out: the dataset's folder. If it is given, the units' rows lie there until the commit, and
+            do not pass through the engine.
     """
 
-    def __init__(self, spec: Spec, *, workers: int | None = None) -> None:
+    def __init__(
+        self, spec: Spec, *, workers: int | None = None, out: paths.PathLike | None = None
+    ) -> None:
         super().__init__()
-        self._spec, self._workers = spec, workers
+        self._spec, self._workers, self._out = spec, workers, out
 
     def expand(self, manifests: beam.PCollection) -> Pair:
-        planned = manifests | beam.FlatMap(_plan, self._spec, self._workers).with_outputs(
+        self._own_steps = OwnSteps(self._spec)
+        for step in steps_before(manifests):
+            self._own_steps.add(step, sees_records=False)
+        folder = workspace_for(manifests.pipeline, self._out).rows if self._out else None
+        arguments = self._spec, source_of(manifests), self._own_steps, self._workers, folder
+        planned = manifests | beam.FlatMap(using_stores(_plan), *arguments).with_outputs(
             "plan", main="units"
         )
         planned.plan.element_type = Plan
@@ -39,7 +54,15 @@ class PlanShards(beam.PTransform):
         return planned.plan, planned.units | Spread(Unit)
 
 
-class ResumeUnits(beam.PTransform):
+def declare_own_steps(records: beam.PCollection) -> None:
+    """For a writer: tells the plan behind these records what they pass on their way."""
+    steps = steps_before(records, PlanShards)
+    for planner in (each.transform for each in steps if isinstance(each.transform, PlanShards)):
+        for step in steps:
+            planner._own_steps.add(step, sees_records=True)
+
+
+class ResumeUnits(Stage):
     """Takes `Unit`s. Returns what is left of them, and receipts for what earlier runs wrote."""
 
     def __init__(self, out: paths.PathLike, plan: beam.PCollection) -> None:
@@ -47,9 +70,7 @@ class ResumeUnits(beam.PTransform):
         self._workspace, self._plan = workspace_for(plan.pipeline, out), plan
 
     def expand(self, units: beam.PCollection) -> Pair:
-        earlier = self._plan | beam.Map(
-            using_stores(open_workspace), self._workspace
-        ).with_output_types(Any)
+        earlier = self._plan | beam.Map(using_stores(_open), self._workspace).with_output_types(Any)
         resume = beam.FlatMap(
             using_stores(_resume), beam.pvalue.AsSingleton(earlier), self._workspace
         )
@@ -58,19 +79,33 @@ class ResumeUnits(beam.PTransform):
         return resumed.left, resumed.done
 
 
-def _plan(manifest: Manifest, spec: Spec, workers: int | None) -> Iterator[Any]:
-    plan = plan_shards(manifest, spec)
-    keys = set()
-    for share, unit in deal_units(cut_units(manifest, plan), plan, workers):
+def _plan(
+    manifest: Manifest,
+    spec: Spec,
+    source: str | None,
+    steps: OwnSteps,
+    workers: int | None,
+    folder: str | None,
+) -> Iterator[Any]:
+    plan = plan_records(manifest, spec, source, steps.listed)
+    units = cut_units(manifest, plan, folder, steps.salt)
+    for share, unit in deal_units(units, plan, workers):
         yield share, (unit.head.index, unit)
-        keys.add(unit.head.key)
-    yield beam.pvalue.TaggedOutput("plan", dataclasses.replace(plan, unit_keys=frozenset(keys)))
+    _PLANNED.inc(plan.rows)
+    keys = frozenset(unit.head.key for unit in units)
+    yield beam.pvalue.TaggedOutput("plan", dataclasses.replace(plan, unit_keys=keys))
+
+
+def _open(plan: Plan, workspace: Workspace) -> dict[str, list[str]]:
+    refuse_taken_names(plan, workspace)
+    return open_workspace(plan, workspace)
 
 
 def _resume(
     unit: Unit, earlier: Mapping[str, Sequence[str]], workspace: Workspace
 ) -> Iterator[Any]:
     left, done = resume_unit(unit, earlier.get(unit.head.key, ()), workspace)
+    _REUSED.inc(sum(receipt.reused for receipt in done))
     yield from (beam.pvalue.TaggedOutput("done", receipt) for receipt in done)
     if left:
         yield left

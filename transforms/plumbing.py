@@ -37,6 +37,11 @@ def workspace_for(pipeline: beam.Pipeline, out: paths.PathLike) -> Workspace:
     return Workspace(paths.absolute(out), _RUNS.setdefault(pipeline, new_run("detached")))
 
 
+def counter(name: str) -> Any:
+    """For a runner's console. A retry may count twice, so nothing depends on these."""
+    return beam.metrics.Metrics.counter("shardmill", name)
+
+
 class ElementCoder(beam.coders.Coder):
     """Pickles, but only when an element really leaves its worker.
 

@@ -5,16 +5,20 @@ from collections.abc import Iterator
 import apache_beam as beam
 
 from shardmill.model.fetch import load_rows
+from shardmill.model.functions import Functions
 from shardmill.model.samples import Record, Sample
 from shardmill.model.units import Unit
 from shardmill.spec import Spec
+from shardmill.spec.options import ImageOptions
 from shardmill.transforms.stores import using_stores
+from shardmill.transforms.upstream import Stage
+from shardmill.write.calls import decode_with
 from shardmill.write.records import decode_sample, resize_sample, serialize_sample
 
 
 @beam.typehints.with_input_types(Unit)
 @beam.typehints.with_output_types(Sample)
-class ReadImages(beam.PTransform):
+class ReadImages(Stage):
     """Reads each row's image and mask, keeping reads in flight on object stores."""
 
     def expand(self, units: beam.PCollection) -> beam.PCollection:
@@ -23,7 +27,7 @@ class ReadImages(beam.PTransform):
 
 @beam.typehints.with_input_types(Unit)
 @beam.typehints.with_output_types(Sample)
-class ReadArrays(beam.PTransform):
+class ReadArrays(Stage):
     """Reads each row of each array."""
 
     def expand(self, units: beam.PCollection) -> beam.PCollection:
@@ -32,45 +36,64 @@ class ReadArrays(beam.PTransform):
 
 @beam.typehints.with_input_types(Sample)
 @beam.typehints.with_output_types(Sample)
-class DecodeImages(beam.PTransform):
+class DecodeImages(Stage):
     """Turns each sample's `data` into an upright `picture`, or sets its `reject`.
 
     Args:
         keep_pixels: if false, an image that can be stored untouched is only checked.
     """
 
+    _heeds = ImageOptions
+
     def __init__(self, spec: Spec | None = None, *, keep_pixels: bool = True) -> None:
         super().__init__()
-        self._spec, self._keep_pixels = (spec or Spec()).image_settings, keep_pixels
+        self._spec, self._keep_pixels = spec or Spec(), keep_pixels
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        return samples | beam.Map(decode_sample, self._spec, self._keep_pixels)
+        return samples | beam.Map(decode_sample, self._spec.image_settings, self._keep_pixels)
 
 
 @beam.typehints.with_input_types(Sample)
 @beam.typehints.with_output_types(Sample)
-class ResizeImages(beam.PTransform):
+class CallFunctions(Stage):
+    """Takes the place of `DecodeImages` in a build that has a decoder or transforms."""
+
+    def __init__(self, spec: Spec, functions: Functions) -> None:
+        super().__init__()
+        self._spec, self._functions = spec, functions
+
+    def expand(self, samples: beam.PCollection) -> beam.PCollection:
+        return samples | beam.Map(decode_with, self._spec.image_settings, self._functions)
+
+
+@beam.typehints.with_input_types(Sample)
+@beam.typehints.with_output_types(Sample)
+class ResizeImages(Stage):
     """Brings each picture, and its mask, to `spec.resize`."""
+
+    _heeds = ImageOptions
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self._spec = spec.image_settings
+        self._spec = spec
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        return samples | beam.Map(resize_sample, self._spec)
+        return samples | beam.Map(resize_sample, self._spec.image_settings)
 
 
 @beam.typehints.with_input_types(Sample)
 @beam.typehints.with_output_types(Record)
-class SerializeExamples(beam.PTransform):
+class SerializeExamples(Stage):
     """Makes each sample a serialized `tf.train.Example`, or a reject's placeholder."""
+
+    _heeds = ImageOptions
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self._spec = spec.image_settings
+        self._spec = spec
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        return samples | beam.Map(serialize_sample, self._spec)
+        return samples | beam.Map(serialize_sample, self._spec.image_settings)
 
 
 def _load(unit: Unit) -> Iterator[Sample]:

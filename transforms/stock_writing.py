@@ -8,21 +8,26 @@ import apache_beam as beam
 from apache_beam.io.filesystem import CompressionTypes
 
 from shardmill import hashing
+from shardmill.commit.decide import with_defaults
 from shardmill.errors import UsageError
+from shardmill.format.entries import entry_of
 from shardmill.format.staging import StagedShard
 from shardmill.format.workspace import Workspace
 from shardmill.model.samples import Record
 from shardmill.spec import Spec
 from shardmill.storage import paths
-from shardmill.transforms.plumbing import workspace_for
+from shardmill.transforms.manifests import source_of
+from shardmill.transforms.planning import declare_own_steps
+from shardmill.transforms.plumbing import counter, workspace_for
 from shardmill.transforms.stores import using_stores
+from shardmill.transforms.upstream import Stage
 from shardmill.write.rejects import RejectLimit
 from shardmill.write.stock import read_back
 
 
 @beam.typehints.with_input_types(Record)
 @beam.typehints.with_output_types(StagedShard)
-class WriteShardsWithBeam(beam.PTransform):
+class WriteShardsWithBeam(Stage):
     """Writes each split with an unmodified WriteToTFRecord, then reads the files back.
 
     Every record crosses a shuffle, and which file it lands in is random.
@@ -43,8 +48,7 @@ class WriteShardsWithBeam(beam.PTransform):
     ) -> None:
         super().__init__()
         self._workspace = workspace_for(plan.pipeline, out)
-        self._plan, self._shards = plan, shards
-        self._compression = CompressionTypes.GZIP if spec.gzip else CompressionTypes.UNCOMPRESSED
+        self._plan, self._spec, self._shards = plan, spec, shards
         self._limit = RejectLimit.parse(max_rejects)
         if set(self._workspace.out) & set("*?["):
             raise UsageError(
@@ -53,6 +57,9 @@ class WriteShardsWithBeam(beam.PTransform):
             )
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
+        declare_own_steps(records)
+        source = source_of(records)
+        gzip = (with_defaults(self._spec, source) if source else self._spec).gzip
         # A fresh folder: beside older files, the stock transform keeps or deletes the wrong ones.
         folder = f"{self._workspace.folder}/beam-{uuid.uuid4().hex}"
         finished = [
@@ -62,13 +69,13 @@ class WriteShardsWithBeam(beam.PTransform):
             >> beam.io.WriteToTFRecord(
                 self._workspace.path(f"{folder}/{split}/part"),
                 num_shards=count,
-                compression_type=self._compression,
+                compression_type=CompressionTypes.GZIP if gzip else CompressionTypes.UNCOMPRESSED,
             )
             for split, count in self._shards.items()
         ]
         sides = [beam.pvalue.AsIter(each) for each in (records | beam.Map(_entry), *finished)]
         return self._plan | beam.FlatMap(
-            using_stores(_read_back), folder, self._limit, self._workspace, *sides
+            using_stores(_read_back), folder, gzip, self._limit, self._workspace, *sides
         )
 
 
@@ -78,17 +85,24 @@ def _payload_in(record: Record, split: str) -> Iterator[bytes]:
 
 
 def _entry(record: Record) -> tuple[str, Any]:
-    return hashing.digest(record.payload or b""), record.entry
+    counter("rows_rejected" if record.payload is None else "records_written").inc()
+    return hashing.digest(record.payload or b""), entry_of(record)
 
 
 def _read_back(
     plan: Any,
     folder: str,
+    gzip: bool,
     limit: RejectLimit,
     workspace: Workspace,
     entries: Iterable[tuple[str, Any]],
     *finished: Iterable[str],
 ) -> list[StagedShard]:
+    if gzip != plan.spec.gzip:
+        raise UsageError(
+            f"The plan has gzip={plan.spec.gzip}, and WriteShardsWithBeam has gzip={gzip}. "
+            "Give both one spec, and set gzip in it."
+        )
     workspace.post(rows=plan.rows, notes=plan.notes, warnings=plan.warnings)
     # `finished` only makes this wait: after a retry, Beam lists too few files there.
     return read_back(plan, entries, folder, limit, workspace)

@@ -12,7 +12,8 @@ from shardmill.model.samples import Record
 from shardmill.storage import paths
 from shardmill.storage.access import Access
 from shardmill.transforms import beam_internals
-from shardmill.transforms.plumbing import Spread, workspace_for
+from shardmill.transforms.planning import declare_own_steps
+from shardmill.transforms.plumbing import Spread, counter, workspace_for
 from shardmill.transforms.stores import stores_in_use, using_stores
 from shardmill.write.join import join_shard
 from shardmill.write.pack import PackedShard, pack_shards, packing_warnings
@@ -20,6 +21,9 @@ from shardmill.write.pieces import PieceWriter, Sink, settle_unit
 from shardmill.write.plan import Plan
 from shardmill.write.receipts import Receipt, load_entries
 from shardmill.write.rejects import RejectLimit, account_for_rejects
+
+_RECORDS, _REJECTS = counter("records_written"), counter("rows_rejected")
+_BYTES, _SHARDS = counter("bytes_written"), counter("shards_written")
 
 
 @beam.typehints.with_input_types(Record)
@@ -52,6 +56,7 @@ class WriteShards(beam.io.WriteToTFRecord):
         self._plan, self._done, self._limit = plan, done, RejectLimit.parse(max_rejects)
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
+        declare_own_steps(records)
         workspace, sink = self._workspace, beam_internals.record_sink(self)
         receipts = records | "WritePieces" >> beam.ParDo(_WritePieces(workspace, sink))
         if self._done is not None:
@@ -69,7 +74,7 @@ class WriteShards(beam.io.WriteToTFRecord):
                 using_stores(_pack), beam.pvalue.AsList(settled), self._limit, workspace
             )
             | Spread(PackedShard)
-            | "JoinShards" >> beam.Map(using_stores(join_shard), workspace)
+            | "JoinShards" >> beam.Map(using_stores(_join), workspace)
         )
 
 
@@ -83,11 +88,25 @@ class _WritePieces(beam.DoFn):
         self._writer = PieceWriter(self._workspace, self._sink)
 
     def process(self, record: Record) -> list[Receipt]:
-        return self._writer.write(record)
+        return _counted(self._writer.write(record))
 
     def finish_bundle(self) -> Iterator[Receipt]:
         with stores_in_use(self._access):
-            return map(GlobalWindows.windowed_value, self._writer.close())
+            return map(GlobalWindows.windowed_value, _counted(self._writer.close()))
+
+
+def _counted(receipts: list[Receipt]) -> list[Receipt]:
+    for receipt in receipts:
+        _RECORDS.inc(receipt.records)
+        _REJECTS.inc(len(receipt.positions) - receipt.records)
+        _BYTES.inc(sum(segment.size for segment in receipt.segments))
+    return receipts
+
+
+def _join(shard: PackedShard, workspace: Workspace) -> StagedShard:
+    staged = join_shard(shard, workspace)
+    _SHARDS.inc()
+    return staged
 
 
 def _by_unit(receipt: Receipt) -> tuple[int, Receipt]:

@@ -1,7 +1,7 @@
 """Compares a source and a spec with the dataset that is already there."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from shardmill import hashing
 from shardmill.format.entries import origins_of
-from shardmill.format.info import DatasetInfo
+from shardmill.format.info import DatasetInfo, FunctionInfo
 from shardmill.format.published import Published
 from shardmill.format.workspace import Workspace
 from shardmill.model.fetch import columns_to_load, contents_differ, stamps_differ, unpack
@@ -50,6 +50,20 @@ def spec_differences(info: DatasetInfo, spec: Spec, appending: bool) -> list[str
         f"{key} was {was[key]!r} and is now {value!r}"
         for key, value in now.items()
         if key not in ignored and was[key] != value
+    ]
+
+
+def function_differences(was: Sequence[FunctionInfo], now: Sequence[FunctionInfo]) -> list[str]:
+    if [(f.role, f.identity) for f in was] == [(f.role, f.identity) for f in now]:
+        return []
+    before, after = ([f"the {each.role} {each.name}" for each in side] for side in (was, now))
+    if before != after:
+        before_text, after_text = (", ".join(s) or "no code of your own" for s in (before, after))
+        return [f"its records went through {before_text}, and would now go through {after_text}"]
+    return [
+        f"{name} has changed: its code, or a value that it uses"
+        for name, old, new in zip(after, was, now, strict=True)
+        if old.identity != new.identity
     ]
 
 
@@ -102,7 +116,7 @@ def compare_rows(
 
 def doubtful_rejects(published: Published) -> list[str]:
     """The ids of images that the first release may have called corrupt when memory ran out."""
-    if "description" in published.info.fingerprints:  # which it did not write
+    if not published.info.is_from_first_release:
         return []
     if (rejects := published.rejects(["id", "detail"])) is None:
         return []

@@ -1,96 +1,224 @@
-"""Decides what a build does with what is already in its folder."""
+"""The rules for what a build may do to what is already in its folder."""
 
+import dataclasses
 import re
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from shardmill.commit import compare
+from shardmill.commit.job import Job
+from shardmill.commit.journal import settle
+from shardmill.commit.publish import clear_failures
 from shardmill.errors import DataError
-from shardmill.format.info import DatasetInfo
+from shardmill.format import runs
+from shardmill.format.info import DatasetInfo, FunctionInfo
 from shardmill.format.ownership import recognize_files, recognize_side_files
 from shardmill.format.published import Published, UnreadableTableError, damaged_files
-from shardmill.format.snapshot import Snapshot
+from shardmill.format.snapshot import Replaced, Snapshot
 from shardmill.format.workspace import Workspace
-from shardmill.sources.loading import load_source
+from shardmill.sources.loading import load_source, spec_for
+from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.storage import storage_for
-from shardmill.storage.versions import Version
 from shardmill.wording import counted, first_few
+from shardmill.write.plan import Plan, plan_shards
 
 _RECORD_FILE = re.compile(r"[^.].*\.tfrec", re.IGNORECASE)
+# Up to here, comparing the rows takes less time than starting a job to do it.
+_FEW_ROWS = 20_000
 
 
 @dataclass(frozen=True)
 class Decision:
-    """`action` is the status that the run will end in. `old` is the dataset that is there.
+    """What a run has to do.
 
     Attributes:
-        compared: the array files whose known rows an append found unchanged.
+        vanished: the dataset's rows that an append no longer found in the source.
+        new_rows: what an append adds.
     """
 
-    action: Literal["built", "overwritten", "appended", "up_to_date", "nothing_new"]
-    old: DatasetInfo | None = None
-    vanished: int = 0
+    has_work: bool
+    replaces: Replaced = field(default_factory=Replaced)
     warnings: tuple[str, ...] = ()
-    compared: frozenset[Version] = frozenset()
+    vanished: int = 0
+    new_rows: Manifest | None = None
 
 
-def decide(source: str, spec: Spec, base: Snapshot, overwrite: bool, append: bool) -> Decision:
+def start_job(job: Job) -> Manifest | DatasetInfo:
+    """A job's first step. Returns the rows to write or, if there are none, the dataset."""
+    workspace = job.workspace
+    runs.require_ticket(workspace)
+    base = settle(workspace)
+    try:
+        decision = decide(job, base)
+    except (DataError, OSError) as error:
+        if base.is_settled():
+            raise
+        raise runs.OvertakenError.at(job.out) from error
+    if decision.has_work:
+        workspace.post(vanished=decision.vanished)
+        return rows_to_write(job, decision)
+    clear_failures(base)
+    workspace.post(is_idle=True, vanished=decision.vanished, warnings=decision.warnings)
+    if not workspace.has_launcher:
+        runs.discard([workspace])
+    assert base.info is not None
+    return base.info
+
+
+def decide(job: Job, base: Snapshot) -> Decision:
     """Raises DataError, saying what differs, unless the build may go ahead or need not."""
-    workspace, old = base.workspace, base.info
-    if old is None:
-        return _decide_without_dataset(spec, base, overwrite)
-    published = Published(workspace.out, old)
-    if append:
-        return _decide_append(source, spec, published, workspace)
-    differences = _differences(source, spec, published, workspace, overwrite)
-    if not differences:
-        doubts = _described(
-            compare.doubtful_rejects(published), "perhaps rejected for lack of memory"
-        )
-        if not (doubts and overwrite):
-            advice = (f"{text}. Give --append or --overwrite to try again." for text in doubts)
-            return Decision("up_to_date", old, warnings=tuple(advice))
-    if overwrite:
-        if _damage(published):
-            base.note_salvage(recognize_files(workspace, base.first_index, base.data))
-        elif strays := set(recognize_side_files(workspace)) - base.file_names:
-            base.note_salvage(strays)
-        return Decision("overwritten", old)
-    raise DataError(
-        f"{workspace.out} holds a different dataset:{_bullets(differences)}\n"
-        "Give --overwrite to replace it, --append to add the new rows, or another folder."
+    if base.info is None:
+        return Decision(True, _without_dataset(job, base))
+    published = Published(job.out, base.info)
+    if differences := _evident_differences(job, published):
+        return _overwrite(job, base, differences)
+    if job.append:
+        return _decide_append(job, published)
+    if differences := _row_differences(job, published):
+        return _overwrite(job, base, differences)
+    doubts = _described(compare.doubtful_rejects(published), "perhaps rejected for lack of memory")
+    if doubts and job.overwrite:
+        return _overwrite(job, base, doubts)
+    advice = (f"{text}. Give --append or --overwrite to try again." for text in doubts)
+    return Decision(False, warnings=tuple(advice))
+
+
+def decide_early(job: Job, base: Snapshot) -> Decision | None:
+    """For a launcher: refuses what the job would, as far as that is quick. None if it is not."""
+    if base.info is None or base.info.records <= _FEW_ROWS:
+        return dataclasses.replace(decide(job, base), new_rows=None)
+    differences = _evident_differences(job, Published(job.out, base.info))
+    return _overwrite(job, base, differences) if differences else None
+
+
+def rows_to_write(job: Job, decision: Decision) -> Manifest:
+    manifest = decision.new_rows or _load(job, None)
+    return dataclasses.replace(
+        manifest,
+        replaces=decision.replaces,
+        functions=FunctionInfo.of(job.functions),
+        warnings=(*decision.warnings, *manifest.warnings),
     )
 
 
-def _decide_without_dataset(spec: Spec, base: Snapshot, overwrite: bool) -> Decision:
+def rows_to_append(job: Job) -> Manifest:
+    """For a pipeline that chains the stages itself. It commits even if there are none."""
+    published = Published.at(job.out)
+    if damage := _damage(published):
+        raise _cannot_append(job.out, damage)
+    decision = _decide_append(job, published)
+    return dataclasses.replace(rows_to_write(job, decision), replaces=None)
+
+
+def _decide_append(job: Job, published: Published) -> Decision:
+    """Refuses if the source's known rows are not as they were, or would get another record."""
+    manifest = _load(job, published)
+    if found := compare.layout_differences(published.info, manifest, appending=True):
+        raise _cannot_append(job.out, found)
+    rows = compare.compare_rows(manifest, published, job.spec, job.workspace)
+    if rows.changed:
+        raise _cannot_append(job.out, _described(rows.changed, "changed"))
+    gone = _described(rows.vanished, "gone from the source")
+    return Decision(
+        has_work=bool(rows.added or rows.mended or compare.doubtful_rejects(published)),
+        replaces=Replaced(published.info.generation),
+        warnings=tuple(f"{text}. Published records stay." for text in gone),
+        vanished=len(rows.vanished),
+        new_rows=compare.skip_known_rows(manifest, published),
+    )
+
+
+def plan_records(
+    manifest: Manifest, spec: Spec, source: str | None, steps: Sequence[FunctionInfo] = ()
+) -> Plan:
+    """Plans the shards, unless they would join records that were made in another way.
+
+    Args:
+        source: for its defaults, if the spec has not been given them yet.
+        steps: the user's own, which the records will pass.
+    """
+    old = manifest.published.info if manifest.published else None
+    spec = with_defaults(spec, source, old) if source else spec
+    functions, warnings = (*manifest.functions, *steps), list(manifest.warnings)
+    if manifest.published and old:
+        known = [each for each in functions if old.would_list(each)]
+        if found := _other_making(old, spec, known, appending=True):
+            raise _cannot_append(manifest.published.folder, found)
+        if unknown := [each.name for each in functions if each not in known]:
+            warnings.append(
+                "The dataset does not say which steps its records went through. "
+                f"Make sure that they were these: {first_few(unknown)}."
+            )
+    manifest = dataclasses.replace(manifest, functions=functions, warnings=tuple(warnings))
+    return plan_shards(manifest, spec)
+
+
+def with_defaults(spec: Spec, source: str, old: DatasetInfo | None = None) -> Spec:
+    """Adds the source's defaults, except those that the dataset to append to was made without."""
+    defaults, was = spec_for(source, Spec()), old.spec if old else {}
+    unset = defaults.model_fields_set - spec.model_fields_set
+    wanted = (key for key in unset if key not in was or was[key] != getattr(spec, key))
+    return spec.model_copy(update={key: getattr(defaults, key) for key in wanted})
+
+
+def _load(job: Job, published: Published | None) -> Manifest:
+    return load_source(job.source, job.spec, [job.out], published, roles=job.functions.roles)
+
+
+def _without_dataset(job: Job, base: Snapshot) -> Replaced:
+    first_index = job.spec.first_index
     # With --first-index, the files that are there are meant to stay.
-    may_salvage = overwrite and (base.is_damaged or not spec.first_index)
-    if may_salvage and (files := recognize_files(base.workspace, spec.first_index, base.data)):
-        base.note_salvage(files)
-        return Decision("overwritten" if base.is_damaged else "built")
+    may_salvage = job.overwrite and (base.is_damaged or not first_index)
+    if may_salvage and (files := recognize_files(base.workspace, first_index, base.data)):
+        return Replaced.at(base, files)
     base.require_legible()
-    if not (overwrite or spec.first_index):
+    if not (job.overwrite or first_index):
         _refuse_loose_files(base.workspace)
-    return Decision("built")
+    return Replaced()
 
 
-def _differences(
-    source: str, spec: Spec, published: Published, workspace: Workspace, overwrite: bool
+def _overwrite(job: Job, base: Snapshot, differences: list[str]) -> Decision:
+    """The one way on from a dataset that differs. Raises unless the user has asked for it."""
+    if job.append:
+        raise _cannot_append(job.out, differences)
+    if not job.overwrite:
+        raise DataError(
+            f"{job.out} holds a different dataset:{_bullets(differences)}\n"
+            "Give --overwrite to replace it, --append to add the new rows, or another folder."
+        )
+    assert base.info is not None
+    if _damage(Published(job.out, base.info)):
+        strays = recognize_files(base.workspace, base.first_index, base.data)
+    else:
+        strays = set(recognize_side_files(base.workspace))
+    return Decision(True, Replaced.at(base, strays - base.file_names))
+
+
+def _evident_differences(job: Job, published: Published) -> list[str]:
+    """Those that show without a look at any row."""
+    functions, exports = FunctionInfo.of(job.functions), job.spec.export_images
+    found = _damage(published) or _other_making(published.info, job.spec, functions, job.append)
+    if exports and not job.append and not storage_for(exports).is_folder(exports):
+        found.append(f"no images have been exported to {exports}")
+    return found
+
+
+def _other_making(
+    info: DatasetInfo, spec: Spec, functions: Sequence[FunctionInfo], appending: bool
 ) -> list[str]:
-    found = _damage(published) or compare.spec_differences(published.info, spec, False)
-    if spec.export_images and not storage_for(spec.export_images).is_folder(spec.export_images):
-        found.append(f"no images have been exported to {spec.export_images}")
-    if found:
-        return found
+    in_spec = compare.spec_differences(info, spec, appending)
+    return in_spec + compare.function_differences(info.functions, functions)
+
+
+def _row_differences(job: Job, published: Published) -> list[str]:
     # Classes that appends brought are numbered in the order they came, which is no difference.
-    known = published if published.info.appends else None
-    manifest = load_source(source, spec, [workspace.out], known)
+    manifest = _load(job, published if published.info.appends else None)
     found = compare.layout_differences(published.info, manifest, appending=False)
-    if found and overwrite:
+    if found and job.overwrite:
         return found
     try:
-        rows = compare.compare_rows(manifest, published, spec, workspace)
+        rows = compare.compare_rows(manifest, published, job.spec, job.workspace)
     except UnreadableTableError as error:
         return [str(error)]
     found += _described(rows.added, "new")
@@ -99,31 +227,7 @@ def _differences(
     if rows.reordered and not (rows.added or rows.vanished):
         found.append("the rows are in another order")
     # Last, since it reads the whole dataset.
-    return found or (_damage(published, look_inside=True) if overwrite else [])
-
-
-def _decide_append(source: str, spec: Spec, published: Published, workspace: Workspace) -> Decision:
-    old = published.info
-    found = _damage(published) or compare.spec_differences(old, spec, appending=True)
-    if not found:
-        manifest = load_source(source, spec, [workspace.out], published)
-        found = compare.layout_differences(old, manifest, appending=True)
-    if not found:
-        rows = compare.compare_rows(manifest, published, spec, workspace)
-        found = _described(rows.changed, "changed")
-    if found:
-        raise DataError(
-            f"--append cannot add to the dataset in {workspace.out}:{_bullets(found)}\n"
-            "Put that back as it was, or give --overwrite to build the dataset anew."
-        )
-    warnings = [
-        f"{text}. Published records stay."
-        for text in _described(rows.vanished, "gone from the source")
-    ]
-    has_work = rows.added or rows.mended or compare.doubtful_rejects(published)
-    action: Literal["appended", "nothing_new"] = "appended" if has_work else "nothing_new"
-    compared = {file.version for files in manifest.arrays.values() for file in files.values()}  # type: ignore[attr-defined]
-    return Decision(action, old, len(rows.vanished), tuple(warnings), frozenset(compared))
+    return found or (_damage(published, look_inside=True) if job.overwrite else [])
 
 
 def _damage(published: Published, look_inside: bool = False) -> list[str]:
@@ -136,6 +240,13 @@ def _damage(published: Published, look_inside: bool = False) -> list[str]:
     except DataError as error:
         found.append(str(error))
     return [*info.faults(), *found]
+
+
+def _cannot_append(out: str, differences: list[str]) -> DataError:
+    return DataError(
+        f"--append cannot add to the dataset in {out}:{_bullets(differences)}\n"
+        "Put that back as it was, or give --overwrite to build the dataset anew."
+    )
 
 
 def _described(ids: list[str], state: str) -> list[str]:

@@ -15,7 +15,7 @@ from shardmill.exports.tfds import render_tfds
 from shardmill.format import runs
 from shardmill.format.info import DatasetInfo, FileInfo, read_info
 from shardmill.format.published import Published
-from shardmill.format.snapshot import Snapshot
+from shardmill.format.snapshot import Replaced, Snapshot
 from shardmill.format.staging import crc_of, stage_file
 from shardmill.format.workspace import Workspace
 from shardmill.storage import paths
@@ -83,7 +83,7 @@ def _revising(folder: paths.PathLike) -> Iterator[tuple[Snapshot, DatasetInfo]]:
 
 
 def _publish(info: DatasetInfo, staged: dict[str, str], base: Snapshot) -> None:
-    if publish(info, staged, base).data != info.to_bytes():
+    if publish(info, staged, base, Replaced(base.generation)).data != info.to_bytes():
         raise runs.OvertakenError.at(base.workspace.out)
 
 

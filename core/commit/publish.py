@@ -12,11 +12,13 @@ from shardmill.format import names, runs
 from shardmill.format.info import DatasetInfo
 from shardmill.format.ownership import is_marked
 from shardmill.format.published import damaged_files
-from shardmill.format.snapshot import Snapshot
+from shardmill.format.snapshot import Replaced, Snapshot
 from shardmill.format.workspace import Workspace
+from shardmill.spec.file_names import file_name
 from shardmill.storage import retry
 from shardmill.storage.protocol import LockedError, LostLockError
 from shardmill.wording import first_few
+from shardmill.write.plan import Plan
 
 
 @contextlib.contextmanager
@@ -51,15 +53,17 @@ def exclusive(workspace: Workspace) -> Iterator[Snapshot]:
         storage.prune(workspace.root)
 
 
-def publish(info: DatasetInfo, staged: Mapping[str, str], base: Snapshot) -> Snapshot:
+def publish(
+    info: DatasetInfo, staged: Mapping[str, str], base: Snapshot, replaced: Replaced
+) -> Snapshot:
     """Makes `info` the dataset, unless another commit comes first. Returns what is there after.
 
     Args:
         staged: where each new file lies, by the name that `info` gives it.
     """
     workspace = base.workspace
-    ours = base.replaceable_files() | set(_failure_listings(base))
-    refuse_foreign(staged, ours, base)
+    ours = replaced.files_in(base) | set(_failure_listings(base))
+    _refuse_foreign(staged, ours, base)
     old = {each.file.casefold(): each for each in base.info.files} if base.info else {}
     new = {each.file: each for each in info.files}
     # Without regard to case, since some file systems have none.
@@ -87,7 +91,21 @@ def publish(info: DatasetInfo, staged: Mapping[str, str], base: Snapshot) -> Sna
     return settle(workspace)
 
 
-def refuse_foreign(wanted: Collection[str], ours: Collection[str], base: Snapshot) -> None:
+def refuse_taken_names(plan: Plan, workspace: Workspace) -> None:
+    """Tries each split's first name now. The commit tries them all, but only after the work."""
+    base = Snapshot.take(workspace)
+    firsts = [
+        file_name(split.template, name, split.first_index, split.parts[0], len(split.parts))
+        for name, split in plan.splits.items()
+    ]
+    try:
+        _refuse_foreign(firsts, (plan.replaces or Replaced()).files_in(base), base)
+    except DataError:
+        if base.is_settled():
+            raise
+
+
+def _refuse_foreign(wanted: Collection[str], ours: Collection[str], base: Snapshot) -> None:
     """Raises if a wanted name is taken by a file that is not ours."""
     folded = {name.casefold() for name in ours}
     taken = base.versions_of(name for name in wanted if name.casefold() not in folded)

@@ -1,10 +1,11 @@
-"""Describes a run's staged shards in dataset.json, and publishes them."""
+"""The one kind of change to a dataset's records, and its commit."""
 
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from importlib import metadata
-from typing import Any
+from typing import Any, Self
 
 from shardmill import hashing
 from shardmill.commit.exports import carry_exports
@@ -13,7 +14,7 @@ from shardmill.commit.publish import publish, remove_report
 from shardmill.errors import DataError
 from shardmill.format import runs
 from shardmill.format.info import ClassInfo, DatasetInfo, ShardInfo, SplitInfo
-from shardmill.format.snapshot import Snapshot
+from shardmill.format.snapshot import Replaced, Snapshot
 from shardmill.format.staging import StagedShard
 from shardmill.format.workspace import News, Workspace
 from shardmill.images.versions import codec_versions
@@ -25,25 +26,61 @@ from shardmill.write.plan import Plan, split_order
 from shardmill.write.rejects import stage_rejects
 
 
-def commit_dataset(
-    plan: Plan, shards: Iterable[StagedShard], workspace: Workspace, replaces: int
-) -> DatasetInfo:
-    """Safe to repeat, also at the same time.
+@dataclass(frozen=True)
+class Revision:
+    """Keeps these shards and adds those, on top of one generation.
 
-    Args:
-        replaces: the generation that the run started from; 0 for none.
+    A build, an overwrite and an append differ only in what they keep and what they replace.
     """
-    ordered = sorted(shards, key=lambda shard: (split_order(shard.split), shard.info.index))
+
+    replaces: Replaced
+    kept: DatasetInfo | None
+    added: Sequence[StagedShard]
+    plan: Plan
+
+    @classmethod
+    def of(cls, plan: Plan, shards: Iterable[StagedShard], replaces: int = 0) -> Self:
+        """`replaces` is the generation, for a plan that does not say what it replaces."""
+        added = sorted(shards, key=lambda shard: (split_order(shard.split), shard.info.index))
+        return cls(plan.replaces or Replaced(replaces), plan.published, added, plan)
+
+    @property
+    def generation(self) -> int:
+        return self.replaces.generation + 1
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        """A key that an append changed is true of only some of the files, so it matches no spec."""
+        old, spec = self.kept.spec if self.kept else {}, stored_form(self.plan.spec)
+        return {key: now if old.get(key, now) == now else "(mixed)" for key, now in spec.items()}
+
+    def applies_to(self, base: Snapshot) -> bool:
+        has_its_shards = not self.kept or _contents(base.info) == _contents(self.kept)
+        return base.generation == self.replaces.generation and has_its_shards
+
+    def led_to(self, info: DatasetInfo) -> bool:
+        """Whether this very commit has been made, by another attempt or by another run like it."""
+        plan, ours = self.plan, {_identity(shard.info.file, shard.info) for shard in self.added}
+        return (
+            (info.generation, info.records + info.rejected) == (self.generation, plan.dataset_rows)
+            and _contents(info) == ours | _contents(self.kept)
+            and {each.name: each.number for each in info.classes} == plan.classes
+            and (info.spec, tuple(info.functions)) == (self.spec, plan.functions)
+        )
+
+
+def commit(revision: Revision, workspace: Workspace) -> DatasetInfo:
+    """Safe to repeat, also at the same time."""
     workspace.post(is_committing=True)
     now = settle(workspace)
     for _ in attempts(workspace):
-        if now.info and _is_result(now.info, plan, ordered, replaces):
+        if now.info and revision.led_to(now.info):
             _require_whole(now)
             # An attempt that comes second may have staged its side files anew.
             runs.discard([workspace])
             return now.info
         try:
-            now = _commit_onto(now, plan, ordered, replaces)
+            now = _commit_onto(now, revision)
         except (DataError, FileNotFoundError):
             # Another attempt may have taken the names, or cleared the work, by succeeding.
             if now.is_settled():
@@ -52,25 +89,22 @@ def commit_dataset(
     raise AssertionError
 
 
-def _commit_onto(
-    base: Snapshot, plan: Plan, shards: Sequence[StagedShard], replaces: int
-) -> Snapshot:
+def _commit_onto(base: Snapshot, revision: Revision) -> Snapshot:
     workspace, old = base.workspace, base.info
     runs.require_ticket(workspace)
-    lost_its_shards = plan.published and not (old and _contents(old) == _contents(plan.published))
-    if base.generation != replaces or lost_its_shards:
+    if not revision.applies_to(base):
         raise runs.OvertakenError.at(workspace.out)
-    if plan.published:
+    if revision.kept:
         _require_whole(base)
         # The plan may have seen it in the middle of a commit, with files where they were staged.
-        plan = dataclasses.replace(plan, published=old)
-    info, staged = _describe(plan, shards, workspace, replaces + 1)
+        revision = dataclasses.replace(revision, kept=old)
+    info, staged = _describe(revision, workspace)
     if old:
         info, warnings = carry_exports(old, info, staged, workspace)
         _warn(warnings, workspace)
     # First, so that no kill leaves the old dataset's report beside the new one.
     remove_report(base)
-    return publish(info, staged, base)
+    return publish(info, staged, base, revision.replaces)
 
 
 def _require_whole(settled: Snapshot) -> None:
@@ -87,39 +121,16 @@ def _warn(warnings: Sequence[str], workspace: Workspace) -> None:
         workspace.post(late_warnings=tuple(dict.fromkeys((*earlier, *warnings))))
 
 
-def _is_result(info: DatasetInfo, plan: Plan, shards: Sequence[StagedShard], replaces: int) -> bool:
-    """Whether this very commit has been made, by another attempt or by another run like it."""
-    ours = {_identity(shard.info.file, shard.info) for shard in shards}
-    kept = _contents(plan.published) if plan.published else set()
-    return (
-        (info.generation, info.records + info.rejected) == (replaces + 1, plan.dataset_rows)
-        and _contents(info) == ours | kept
-        and {each.name: each.number for each in info.classes} == plan.classes
-        and info.spec == _spec_of(plan)
-    )
-
-
-def _contents(info: DatasetInfo) -> set[tuple[str, ...]]:
-    return {_identity(info.final_name(shard), shard) for shard in info.shards}
+def _contents(info: DatasetInfo | None) -> set[tuple[str, ...]]:
+    return {_identity(info.final_name(shard), shard) for shard in info.shards} if info else set()
 
 
 def _identity(name: str, shard: ShardInfo) -> tuple[str, ...]:
     return name, shard.crc32, shard.table.crc32
 
 
-def _spec_of(plan: Plan) -> dict[str, Any]:
-    """A key that an append changed is true of only some of the files, so it matches no spec."""
-    spec = stored_form(plan.spec)
-    old = plan.published.spec if plan.published else {}
-    return {
-        key: value if old.get(key, value) == value else "(mixed)" for key, value in spec.items()
-    }
-
-
-def _describe(
-    plan: Plan, shards: Sequence[StagedShard], workspace: Workspace, generation: int
-) -> tuple[DatasetInfo, dict[str, str]]:
-    old = plan.published
+def _describe(revision: Revision, workspace: Workspace) -> tuple[DatasetInfo, dict[str, str]]:
+    plan, old, shards = revision.plan, revision.kept, revision.added
     rejected, side_files = stage_rejects(workspace)
     written = sum(shard.info.records for shard in shards)
     if written + rejected != plan.rows + len(plan.rejects):
@@ -129,7 +140,7 @@ def _describe(
             "WriteShards, mark a row as a reject instead of dropping it."
         )
     staged = {name: place for shard in shards for name, place in shard.staged.items()}
-    splits = _splits(plan, shards)
+    splits = _splits(revision)
     tables = [
         shard.table.model_copy(update={"file": staged.get(shard.table.file, shard.table.file)})
         for split in splits.values()
@@ -139,9 +150,9 @@ def _describe(
     side_files += listing
     source_sum = sum(shard.source_sum for shard in shards)
     source_sum += int(old.fingerprints["source"], 16) if old else 0
-    spec, features = _spec_of(plan), plan.layout.describe()
+    spec, features = revision.spec, plan.layout.describe()
     info = DatasetInfo(
-        generation=generation,
+        generation=revision.generation,
         compression="gzip" if plan.spec.gzip else "none",
         records=sum(split.records for split in splits.values()),
         rejected=rejected,
@@ -161,6 +172,7 @@ def _describe(
         side_files=[file.info for file in side_files],
         appends=old.appends + 1 if old else 0,
         spec=spec,
+        functions=list(plan.functions),
         fingerprints={
             "spec": hashing.fingerprint([spec, features]),
             "source": f"{source_sum % 2**64:016x}",
@@ -176,9 +188,9 @@ def _describe(
     return info, staged | {file.info.file: file.staged for file in side_files}
 
 
-def _splits(plan: Plan, shards: Sequence[StagedShard]) -> dict[str, SplitInfo]:
-    """The published splits, if any, with the new shards after theirs."""
-    old = plan.published.splits if plan.published else {}
+def _splits(revision: Revision) -> dict[str, SplitInfo]:
+    """The kept splits, if any, with the new shards after theirs."""
+    plan, old, shards = revision.plan, revision.kept.splits if revision.kept else {}, revision.added
     class_names = {number: name for name, number in plan.classes.items()}
     splits = {}
     for name in sorted({*old, *(shard.split for shard in shards)}, key=split_order):

@@ -7,8 +7,10 @@ import pyarrow as pa
 
 from shardmill.model.columns import LabelType
 from shardmill.model.rows import LABEL_TYPES
-from shardmill.model.samples import Origin, Sample
+from shardmill.model.samples import Origin, Record, Sample
 from shardmill.tfrecord.framing import FRAME_OVERHEAD
+
+Entry = dict[str, Any]
 
 _FROM_ROW = {
     "id": pa.large_string(),
@@ -41,7 +43,7 @@ def entry_schema(label_type: LabelType) -> pa.Schema:
     return pa.schema(_FROM_ROW | {"label": LABEL_TYPES[label_type]} | _FROM_SAMPLE)
 
 
-def make_entry(sample: Sample, payload_size: int = 0, reencoded: bool = False) -> dict[str, Any]:
+def make_entry(sample: Sample, payload_size: int = 0, reencoded: bool = False) -> Entry:
     row = sample.row
     entry = {name: row[name] for name in _FROM_ROW}
     entry["stamp"], entry["digest"], entry["mask_digest"] = sample.origin
@@ -50,6 +52,13 @@ def make_entry(sample: Sample, payload_size: int = 0, reencoded: bool = False) -
     else:
         entry.update(length=payload_size + FRAME_OVERHEAD, reencoded=reencoded)
     return entry
+
+
+def entry_of(record: Record) -> Entry:
+    """Its entry, with the length that it has now: a user's step may have changed the payload."""
+    if record.payload is None:
+        return record.entry
+    return record.entry | {"length": len(record.payload) + FRAME_OVERHEAD}
 
 
 def entries_of_rows(rows: pa.Table, label_type: LabelType) -> pa.Table:

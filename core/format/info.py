@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import pydantic
 
@@ -13,7 +13,12 @@ from shardmill.features.layout import Layout
 from shardmill.format import names
 from shardmill.storage import paths, storage_for
 
+if TYPE_CHECKING:
+    from shardmill.model.functions import Functions
+
 FORMAT_VERSION = 1
+# The role of a step in the user's own pipeline.
+STEP = "step"
 
 
 class DamagedDescriptionError(DataError):
@@ -69,6 +74,18 @@ class DuplicateCounts(_Model):
     across_splits: int = 0
 
 
+class FunctionInfo(_Model):
+    """Code of the user's that the records went through. `name` is only for people."""
+
+    role: str
+    name: str
+    identity: str
+
+    @classmethod
+    def of(cls, functions: "Functions") -> tuple[Self, ...]:
+        return tuple(cls(role=f.role, name=f.name, identity=f.identity) for f in functions.in_order)
+
+
 class DatasetInfo(_Model):
     """docs/format.md describes every key."""
 
@@ -88,6 +105,7 @@ class DatasetInfo(_Model):
     exports: dict[str, list[RelativePath]] = {}
     appends: int = 0
     spec: dict[str, Any]
+    functions: list[FunctionInfo] = []
     fingerprints: dict[str, str]
     versions: dict[str, str]
     pending_renames: dict[RelativePath, RelativePath] = {}
@@ -99,6 +117,14 @@ class DatasetInfo(_Model):
     @property
     def gzip(self) -> bool:
         return self.compression == "gzip"
+
+    @property
+    def is_from_first_release(self) -> bool:
+        return "description" not in self.fingerprints
+
+    def would_list(self, function: FunctionInfo) -> bool:
+        """Whether `functions` has this one if it made the records. The first release kept none."""
+        return not (function.role == STEP and self.is_from_first_release)
 
     @property
     def shards(self) -> list[ShardInfo]:
@@ -161,7 +187,7 @@ class DatasetInfo(_Model):
 
     def to_bytes(self) -> bytes:
         keys = self.model_dump(mode="json")
-        for key in ("exports", "pending_renames"):
+        for key in ("exports", "functions", "pending_renames"):
             if not keys[key]:
                 del keys[key]
         return json.dumps(keys, indent=1, ensure_ascii=False).encode() + b"\n"

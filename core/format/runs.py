@@ -91,7 +91,7 @@ def retire(run: Workspace) -> None:
         return
     if not run.storage.children(run.path(run.receipts)):
         discard([run])
-    for folder in (run.arrays, run.source):
+    for folder in (run.arrays, run.rows, run.source):
         run.storage.delete_folder(folder)
 
 

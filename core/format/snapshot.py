@@ -1,7 +1,6 @@
 """dataset.json as it was at one moment, whole, damaged or absent."""
 
 import contextlib
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -80,18 +79,28 @@ class Snapshot:
         stats = map_ahead(storage.stat, map(self.workspace.path, listed), storage.concurrency)
         return {name: found.version for name, found in zip(listed, stats, strict=True) if found}
 
-    def note_salvage(self, files: Iterable[str]) -> None:
-        """Lets this run's commit replace a damaged dataset, of which these files are left."""
-        note = json.dumps([self.digest, sorted(files)]).encode()
-        self.workspace.storage.write(self.workspace.salvage, hashing.seal(note))
 
-    def replaceable_files(self) -> set[str]:
-        """What this run's commit may replace or delete. Raises if dataset.json is not ours."""
-        with contextlib.suppress(FileNotFoundError):
-            if note := hashing.unseal(self.workspace.storage.read(self.workspace.salvage)):
-                digest, files = json.loads(note)
-                if digest == self.digest:
-                    return self.file_names | set(files)
-        if self.is_damaged:
-            self.require_legible()
-        return self.file_names
+@dataclass(frozen=True)
+class Replaced:
+    """What a run's commit goes on top of.
+
+    Attributes:
+        generation: 0 for no dataset, or for one whose dataset.json is damaged.
+        salvage: files of ours that no legible dataset.json names, found beside the one of `digest`.
+    """
+
+    generation: int = 0
+    salvage: frozenset[str] = frozenset()
+    digest: str | None = None
+
+    @classmethod
+    def at(cls, base: Snapshot, salvage: Iterable[str]) -> "Replaced":
+        return cls(base.generation, frozenset(salvage), base.digest)
+
+    def files_in(self, now: Snapshot) -> set[str]:
+        """What the commit may replace or delete. Raises if dataset.json is not ours."""
+        if now.digest == self.digest:
+            return now.file_names | self.salvage
+        if now.is_damaged:
+            now.require_legible()
+        return now.file_names

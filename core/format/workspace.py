@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import pydantic
 
+from shardmill import stalls
 from shardmill.format import names
 from shardmill.storage import Storage, paths, storage_for
 
@@ -27,11 +28,15 @@ class News(pydantic.BaseModel):
     """`rows` are to be read. `reused`, `rejected` and `late_warnings` come once they have been.
 
     Attributes:
+        rows: None until the plan is made.
+        is_idle: the job has found nothing to do.
         resumed_runs: those that have finished some of the same work.
         is_committing: the job has reached its commit, which may itself change the dataset.
     """
 
-    rows: int = 0
+    rows: int | None = None
+    is_idle: bool = False
+    vanished: int = 0
     reused: int = 0
     rejected: int = 0
     notes: tuple[str, ...] = ()
@@ -117,8 +122,8 @@ class Workspace:
         return self.path(f"{self.folder}/rejects")
 
     @property
-    def salvage(self) -> str:
-        return self.path(f"{self.folder}/salvage")
+    def rows(self) -> str:
+        return self.path(f"{self.folder}/rows")
 
     @property
     def arrays(self) -> str:
@@ -136,6 +141,10 @@ class Workspace:
             return None
 
     def post(self, **news: Any) -> None:
+        """Tells the launcher. With none to show them, warnings go to the log."""
+        if not self.has_launcher:
+            for warning in (*news.get("warnings", ()), *news.get("late_warnings", ())):
+                stalls.warn(warning)
         data = (self.news() or News()).model_copy(update=news).model_dump_json().encode()
         # A later launcher clears the draft away if this job's own is gone, and then nobody listens.
         with contextlib.suppress(FileNotFoundError):

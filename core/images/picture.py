@@ -3,9 +3,12 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import InitVar, dataclass, field
+from typing import Any
+
+import numpy as np
 
 from shardmill.images.annotations import Annotation, ClassMask, open_mask
-from shardmill.images.arrays import Pixels
+from shardmill.images.arrays import Pixels, with_channel_axis
 from shardmill.images.decode import decode, decode_pixels
 from shardmill.images.encode import encode_pixels, require_storable
 from shardmill.images.exif import UPRIGHT
@@ -56,9 +59,18 @@ class Picture:
         return Geometry.turn(self.orientation, self.size)
 
     def with_pixels(self, pixels: Pixels) -> "Picture":
-        width, height = size_of(pixels)
+        """Raises ValueError if they have a size that the annotations were not made for."""
+        size, mask = size_of(pixels), self.mask_values()
+        # A mask has a size of its own, and whoever changed the pixels may have changed it too.
+        sizes = [self.size] * len(self.annotations.keys() - {_MASK})
+        for drawn in sizes if mask is None else [*sizes, size_of(mask)]:
+            if drawn != size:
+                raise ValueError(
+                    f"it made the image {size}, and its mask or other annotations, which are "
+                    f"for {drawn}, cannot follow that. Keep the size, and use --resize and --fit"
+                )
         return dataclasses.replace(
-            self, width=width, height=height, pixels=pixels, original=None, scale=1
+            self, width=size.width, height=size.height, pixels=pixels, original=None, scale=1
         )
 
     def mask_values(self) -> Pixels | None:
@@ -101,6 +113,13 @@ def open_picture(
     )
 
 
+def picture_of(pixels: Pixels, mask: bytes | None) -> Picture:
+    """For pixels that the user has decoded. They count as those of a PNG, so nothing is lost."""
+    size = size_of(pixels)
+    values = None if mask is None else open_mask(mask, Geometry.turn(UPRIGHT, size)).values
+    return Picture(*size, pixels, None, "png", values, lossless=True)
+
+
 def resize_picture(picture: Picture, options: ImageSettings) -> Picture:
     """Brings a picture and its annotations to `options.resize`, unless they have that size."""
     if (geometry := _geometry(picture.size, options)) is None:
@@ -118,6 +137,59 @@ def resize_picture(picture: Picture, options: ImageSettings) -> Picture:
         annotations={key: each.warped(geometry) for key, each in picture.annotations.items()},
         is_resized=True,
     )
+
+
+def follow_pixels(picture: Picture, options: ImageSettings) -> Picture:
+    """Makes the rest of a picture true of pixels that somebody may have changed.
+
+    Raises ValueError, with the fix, where that cannot be done.
+    """
+    if picture.pixels is None:
+        return picture
+    pixels = as_pixels(picture.pixels)
+    size, scale = size_of(pixels), picture.scale
+    if scale > 1 and size == (-(-picture.width // scale), -(-picture.height // scale)):
+        return dataclasses.replace(picture, pixels=pixels)
+    if scale > 1 and size != options.resize:
+        raise ValueError(
+            f"it changed the size of pixels that were decoded at 1/{scale} of the image's. "
+            'Give decode="exact" in the spec, to get them all'
+        )
+    if (original := picture.original) and np.array_equal(
+        pixels, decode_pixels(original, picture.channels)
+    ):
+        return picture
+    return picture.with_pixels(pixels)
+
+
+def follow_original(picture: Picture) -> Picture:
+    """The same for encoded bytes that somebody has put in the place of the source's."""
+    assert picture.original is not None
+    header = read_header(picture.original)
+    if (header.width, header.height) == picture.size:
+        return picture
+    resized = picture.with_pixels(decode_pixels(picture.original, picture.channels))
+    return dataclasses.replace(resized, original=picture.original, format=header.format)
+
+
+def as_pixels(image: Any) -> Pixels:
+    """Takes what the user's code calls an image. Raises ValueError, with the fix, for all else."""
+    if isinstance(mode := getattr(image, "mode", None), str) and mode not in ("RGB", "L"):
+        raise ValueError(f'it gave an image of mode {mode}. Call its convert("RGB")')
+    if not (hasattr(image, "__array__") or hasattr(image, "__array_interface__")):
+        kind = "None" if image is None else f"a {type(image).__name__}"
+        raise ValueError(f"it gave {kind}. Return the image, as a NumPy array or a PIL image")
+    pixels = np.asarray(image)
+    if pixels.dtype != np.uint8:
+        raise ValueError(
+            f"it gave pixels of type {pixels.dtype}. Scale them to 0-255, and convert them to uint8"
+        )
+    if not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)):
+        raise ValueError(
+            f"it gave an array of shape {pixels.shape}. Give (height, width, 3) for RGB or "
+            "(height, width) for grey, with at least one pixel"
+        )
+    return with_channel_axis(np.ascontiguousarray(pixels))
 
 
 def encode_picture(picture: Picture, format: Format | None, quality: int) -> bytes:

@@ -35,6 +35,7 @@ from shardmill.model.identity import Survey, is_library, own_modules, source_of
 from shardmill.wording import first_few, printable
 
 Function = Callable[..., Any]
+Given = Function | str
 
 _importing = threading.RLock()
 _loaded: dict[str, Function] = {}
@@ -50,7 +51,7 @@ class UserFunction:
     parcel: "_Parcel" = field(repr=False, compare=False)
 
     @classmethod
-    def of(cls, role: str, given: Function | str) -> "UserFunction":
+    def of(cls, role: str, given: Given) -> "UserFunction":
         """Takes a callable, "FILE.py:NAME" or "MODULE:NAME"."""
         named = isinstance(given, str)
         place = f"--{role} {given if named else _name_of(given)}"
@@ -102,6 +103,33 @@ class UserFunction:
                 "has changed since it was imported. Or make that value inside the function."
             )
         return _naming_missing_libraries(function, place)
+
+
+@dataclass(frozen=True)
+class Functions:
+    """All the code that a build is given."""
+
+    decoder: UserFunction | None = None
+    transforms: tuple[UserFunction, ...] = ()
+
+    @classmethod
+    def of(cls, transform: Given | Sequence[Given] | None, decoder: Given | None) -> "Functions":
+        given = [] if transform is None else transform
+        return cls(
+            None if decoder is None else UserFunction.of("decoder", decoder),
+            tuple(
+                UserFunction.of("transform", each)  # type: ignore[arg-type]
+                for each in (given if isinstance(given, list | tuple) else [given])
+            ),
+        )
+
+    @property
+    def in_order(self) -> list[UserFunction]:
+        return [*filter(None, [self.decoder]), *self.transforms]
+
+    @property
+    def roles(self) -> frozenset[str]:
+        return frozenset(each.role for each in self.in_order)
 
 
 def own_frames(error: BaseException) -> str:

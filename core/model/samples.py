@@ -44,6 +44,11 @@ class Sample:
     reject: BadRowError | None = None
     has_image: bool = True
 
+    @property
+    def place(self) -> str:
+        """For a message."""
+        return f"row {self.row['row']} ({self.row['id']})" if "row" in self.row else "an image"
+
     def rejected(self, error: BadRowError) -> Sample:
         # A fresh error, since the traceback of a caught one holds on to the pixels.
         reject = BadRowError(error.reason, error.detail)

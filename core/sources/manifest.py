@@ -1,7 +1,7 @@
 """A source's rows with their record laid out."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import pyarrow as pa
 
@@ -12,7 +12,9 @@ from shardmill.features.layout import (
     Layout,
     listed_features,
 )
+from shardmill.format.info import FunctionInfo
 from shardmill.format.published import Published
+from shardmill.format.snapshot import Replaced
 from shardmill.model.columns import COLUMN, PREPARED
 from shardmill.model.rows import Listing, with_column
 from shardmill.spec import Spec
@@ -30,12 +32,16 @@ class Manifest(Listing):
         layout: the record's keys, once the spec's features are laid out.
         published: the dataset that the rows are appended to.
         notes: what was chosen unaided.
+        replaces, functions: for the plan, where one transform does the whole job.
     """
 
     layout: Layout | None = None
     published: Published | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    _: KW_ONLY
+    replaces: Replaced | None = None
+    functions: tuple[FunctionInfo, ...] = ()
 
 
 def lay_out(manifest: Manifest, spec: Spec) -> Manifest:

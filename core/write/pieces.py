@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardmill.errors import DataError
 from shardmill.format import runs
-from shardmill.format.entries import entry_schema
+from shardmill.format.entries import entry_of, entry_schema
 from shardmill.format.workspace import Workspace
 from shardmill.model.samples import Record
 from shardmill.model.units import Slot, UnitHead
@@ -81,9 +81,9 @@ class _Piece:
 
     def write(self, record: Record) -> None:
         self._last = record.slot
-        self._entries.append(record.entry)
+        self._entries.append(entry := entry_of(record))
         if record.payload is not None:
-            if self._writer.raw_size + record.entry["length"] > record.slot.unit.segment_bytes:
+            if self._writer.raw_size + entry["length"] > record.slot.unit.segment_bytes:
                 self._end_segment()
             self._sink.write_record(self._writer, record.payload)
             self._records_in_segment += 1

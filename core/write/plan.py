@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,12 @@ from shardmill import hashing
 from shardmill.errors import UsageError, suggest
 from shardmill.features.layout import Layout
 from shardmill.format.entries import entries_of_rows
-from shardmill.format.info import DatasetInfo
+from shardmill.format.info import STEP, DatasetInfo, FunctionInfo
+from shardmill.format.snapshot import Replaced
 from shardmill.images.versions import codec_versions
+from shardmill.model.blobs import Blobs
 from shardmill.model.columns import LabelType
+from shardmill.model.rows import store_rows
 from shardmill.model.units import Unit, UnitHead
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec, file_names
@@ -58,6 +61,8 @@ class Plan:
         rejects: the entries of rows that were rejected before anything was read.
         published: the dataset that is appended to.
         unit_keys: filled in once the units have been cut.
+        replaces: None if that is left to `CommitDataset`'s argument.
+        functions: the user's code that the records go through.
     """
 
     spec: Spec
@@ -70,6 +75,9 @@ class Plan:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     unit_keys: frozenset[str] = frozenset()
+    _: KW_ONLY
+    replaces: Replaced | None = None
+    functions: tuple[FunctionInfo, ...] = ()
 
     @property
     def rows(self) -> int:
@@ -97,6 +105,11 @@ def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
     splits = manifest.rows["split"].filter(pc.invert(rejected))
     if splits.null_count:
         raise UsageError("These rows have no split yet. Put AssignSplits before PlanShards.")
+    if spec.duplicates != "report" and "digest" not in manifest.rows.column_names:
+        raise UsageError(
+            f"The spec has duplicates={spec.duplicates!r}, but nothing has looked for any. "
+            "Put FindDuplicates before AssignSplits."
+        )
     found = {each["values"]: each["counts"] for each in pc.value_counts(splits).to_pylist()}
     sizes = {split: found[split] for split in sorted(found, key=split_order)}
     published = manifest.published.info if manifest.published else None
@@ -128,38 +141,50 @@ def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
         published=published,
         notes=manifest.notes,
         warnings=(*manifest.warnings, *warnings),
+        replaces=manifest.replaces,
+        functions=manifest.functions,
     )
 
 
-def cut_units(manifest: Manifest, plan: Plan) -> Iterator[Unit]:
-    """Yields the plan's units in order. Nothing about them depends on how the job is run."""
+def cut_units(
+    manifest: Manifest, plan: Plan, folder: str | None = None, salt: str = ""
+) -> list[Unit]:
+    """Returns the plan's units in order. Nothing about them depends on how the job is run.
+
+    Args:
+        folder: where their rows are stored. With none, they hold their rows themselves.
+        salt: whatever else decides their bytes.
+    """
     rows = manifest.rows.combine_chunks()
     order = _writing_order(rows, plan)
-    unit_rows = _unit_rows(manifest, plan)
+    unit_rows = _unit_rows(manifest.blobs, plan)
     segment_bytes = segment_bytes_for(plan.spec.max_shard_size)
     settings = hashing.fingerprint(
         {
             "record": [record_settings(plan.spec), plan.layout.describe(), codec_versions()],
             "labels": [plan.label_type, plan.classes],
             "storage": [plan.compression, segment_bytes],
+            "code": [salt, *((each.role, each.identity) for each in plan.functions)],
         }
     )
     hashes = hashing.hash_rows(rows, ["row", "source", "id", "row_digest", "stratum", "fold"])
-    start = index = 0
+    has_own_steps = any(each.role == STEP for each in plan.functions)
+    shared = plan.layout, plan.label_type, plan.compression, segment_bytes, has_own_steps
+    heads: list[UnitHead] = []
+    choices, start = [], 0
     for name, split in plan.splits.items():
         for part in split.parts:
-            file = index if split.is_fixed else None
+            file = len(heads) if split.is_fixed else None
             for size in even_parts(part, math.ceil(part / unit_rows)):
-                chosen = order[start : start + size]
+                choices.append(chosen := order[start : start + size])
                 key = hashing.digest(f"{settings}{name}".encode(), hashes[chosen].tobytes())
-                head = UnitHead(
-                    key, index, size, name, file,
-                    plan.layout, plan.label_type, plan.compression, segment_bytes,
-                )  # fmt: skip
-                yield Unit(
-                    head, rows.take(chosen), range(size), manifest.arrays, images=manifest.images
-                )
-                start, index = start + size, index + 1
+                heads.append(UnitHead(key, len(heads), size, name, file, *shared))
+                start += size
+    stored = store_rows(map(rows.take, choices), folder)
+    return [
+        Unit(head, its_rows, range(head.size), manifest.arrays, images=manifest.images)
+        for head, its_rows in zip(heads, stored, strict=True)
+    ]
 
 
 def split_order(name: str) -> tuple[int, list[Any]]:
@@ -180,12 +205,10 @@ def _writing_order(rows: pa.Table, plan: Plan) -> NDArray[Any]:
     return usable[np.lexsort(keys)]
 
 
-def _unit_rows(manifest: Manifest, plan: Plan) -> int:
-    wanted = max(_MIN_UNIT_ROWS, math.ceil(plan.rows / _UNITS_WANTED))
-    if manifest.kind == "images":
-        return min(wanted, _MAX_UNIT_ROWS)
-    row_bytes = sum(file.row_bytes for file in manifest.arrays[""].values())
-    return min(max(1, _ARRAY_UNIT_BYTES // max(row_bytes, 1)), _MAX_ARRAY_UNIT_ROWS)
+def _unit_rows(blobs: Blobs, plan: Plan) -> int:
+    if blobs.has_images:
+        return min(max(_MIN_UNIT_ROWS, math.ceil(plan.rows / _UNITS_WANTED)), _MAX_UNIT_ROWS)
+    return min(max(1, _ARRAY_UNIT_BYTES // max(blobs.array_bytes, 1)), _MAX_ARRAY_UNIT_ROWS)
 
 
 def _check_split_names(spec: Spec, splits: list[str]) -> None:

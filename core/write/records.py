@@ -2,14 +2,22 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from shardmill import hashing
 from shardmill.errors import BadRowError, DataError, ShardmillError, UsageError
 from shardmill.format.entries import make_entry
 from shardmill.images.export import export_image
 from shardmill.images.memory import is_memory_fault
 from shardmill.images.opencv import ONE_THREAD
-from shardmill.images.picture import encode_picture, open_picture, resize_picture
+from shardmill.images.picture import (
+    Picture,
+    encode_picture,
+    follow_original,
+    follow_pixels,
+    open_picture,
+    resize_picture,
+)
 from shardmill.images.settings import ImageSettings
 from shardmill.limits import MAX_RECORD_BYTES
 from shardmill.model.samples import Record, Sample
@@ -19,26 +27,55 @@ from shardmill.wording import byte_size
 
 
 def decode_sample(sample: Sample, options: ImageSettings, keep_pixels: bool) -> Sample:
-    if sample.reject:
+    def decode() -> Picture:
+        return open_picture(sample.data, options, keep_pixels=keep_pixels, mask=sample.mask_data)
+
+    return with_picture(sample, decode)
+
+
+def with_picture(sample: Sample, make: Callable[[], Picture]) -> Sample:
+    """Trades a sample's files for a picture, with all that its row draws on it, or rejects it."""
+    if sample.reject or not sample.has_image:
         return sample
     try:
         with working_on(sample):
-            picture = open_picture(
-                sample.data, options, keep_pixels=keep_pixels, mask=sample.mask_data
-            )
+            picture = make()
+            if sample.slot and (drawn := sample.slot.unit.layout.annotations(sample.row, picture)):
+                picture = dataclasses.replace(picture, annotations={**picture.annotations, **drawn})
     except BadRowError as error:
         return sample.rejected(error)
-    return Sample(b"", sample.row, sample.slot, sample.origin, picture=picture)
+    return Sample(b"", sample.row, sample.slot, sample.origin, None, picture, sample.arrays)
 
 
 def resize_sample(sample: Sample, options: ImageSettings) -> Sample:
     if sample.picture is None or options.resize is None:
         return sample
+    return _mended(sample, options, resize=True)
+
+
+def _mended(sample: Sample, options: ImageSettings, resize: bool) -> Sample:
+    """Takes up whatever a step of the user's has done to the picture, and perhaps resizes it."""
+    picture = sample.picture
+    assert picture is not None
     try:
         with working_on(sample):
-            return dataclasses.replace(sample, picture=resize_picture(sample.picture, options))
+            if sample.slot is None or sample.slot.unit.has_own_steps:
+                picture = _follow(picture, sample, options)
+            picture = resize_picture(picture, options) if resize else picture
     except BadRowError as error:
         return sample.rejected(error)
+    return dataclasses.replace(sample, picture=picture)
+
+
+def _follow(picture: Picture, sample: Sample, options: ImageSettings) -> Picture:
+    original = picture.original or b""
+    is_source = hashing.digest(original, *sample.arrays.values()) == sample.origin.digest
+    try:
+        if original and not is_source:
+            return follow_original(picture)
+        return follow_pixels(picture, options)
+    except ValueError as error:
+        raise UsageError(f"A step of your own changed {sample.place}: {error}.") from None
 
 
 @contextlib.contextmanager
@@ -62,18 +99,23 @@ def working_on(sample: Sample) -> Iterator[None]:
 
 def serialize_sample(sample: Sample, options: ImageSettings) -> Record:
     """A reject becomes a record with no payload, which holds its place in the unit."""
-    if sample.slot is None:
+    if (slot := sample.slot) is None:
         raise UsageError("SerializeExamples needs samples that were read from PlanShards' units.")
+    if sample.picture:
+        # A pipeline of the user's own may have no ResizeImages.
+        awaits_resize = options.resize is not None and not sample.picture.is_resized
+        if awaits_resize or slot.unit.has_own_steps:
+            sample = _mended(sample, options, awaits_resize)
     if sample.reject is None:
         try:
-            payload, converted = serialize(sample, sample.slot.unit.layout, options)
-            return Record(sample.slot, make_entry(sample, len(payload), converted), payload)
+            payload, converted = _serialize(sample, slot.unit.layout, options)
+            return Record(slot, make_entry(sample, len(payload), converted), payload)
         except BadRowError as error:
-            return Record(sample.slot, make_entry(sample.rejected(error)), None)
-    return Record(sample.slot, make_entry(sample), None)
+            return Record(slot, make_entry(sample.rejected(error)), None)
+    return Record(slot, make_entry(sample), None)
 
 
-def serialize(sample: Sample, layout: RecordLayout, options: ImageSettings) -> tuple[bytes, bool]:
+def _serialize(sample: Sample, layout: RecordLayout, options: ImageSettings) -> tuple[bytes, bool]:
     """Returns the Example, and whether an image had to be encoded for it."""
     if sample.picture is None:
         return _example(sample, layout, options)[0], False

@@ -6,16 +6,12 @@ from collections.abc import Sequence
 import pyarrow as pa
 from zlib_ng import zlib_ng
 
-from shardmill.commit.publish import refuse_foreign
-from shardmill.errors import DataError
 from shardmill.format import runs
 from shardmill.format.entries import origins_of
-from shardmill.format.snapshot import Snapshot
 from shardmill.format.workspace import Workspace, run_of
 from shardmill.model.fetch import contents_differ, stamps_differ
 from shardmill.model.rows import DamagedWorkError
 from shardmill.model.units import Unit
-from shardmill.spec import file_names
 from shardmill.storage.concurrent import map_ahead
 from shardmill.write import receipts
 from shardmill.write.plan import Plan
@@ -25,7 +21,6 @@ from shardmill.write.receipts import Receipt
 def open_workspace(plan: Plan, workspace: Workspace) -> dict[str, list[str]]:
     """Announces the plan, and returns the names of earlier runs' receipts by their unit's key."""
     runs.require_ticket(workspace)
-    _refuse_taken_names(plan, workspace)
     found = receipts.names_by_unit(runs.all_runs(workspace))
     earlier = {key: names for key, names in found.items() if key in plan.unit_keys}
     useful = {run_of(name) for names in earlier.values() for name in names}
@@ -64,22 +59,6 @@ def resume_unit(
     todo = sorted(left)
     rest = unit.only(todo) if todo else None
     return rest, kept
-
-
-def _refuse_taken_names(plan: Plan, workspace: Workspace) -> None:
-    """Tries each split's first name now. The commit tries them all, but only after the work."""
-    base = Snapshot.take(workspace)
-    firsts = [
-        file_names.file_name(
-            split.template, name, split.first_index, split.parts[0], len(split.parts)
-        )
-        for name, split in plan.splits.items()
-    ]
-    try:
-        refuse_foreign(firsts, base.replaceable_files(), base)
-    except DataError:
-        if base.is_settled():
-            raise
 
 
 def _load_intact(unit: Unit, name: str, workspace: Workspace) -> tuple[Receipt, pa.Table] | None:

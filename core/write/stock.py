@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 import pyarrow as pa
 
 from shardmill import hashing
 from shardmill.errors import DataError
-from shardmill.format.entries import entry_schema
+from shardmill.format.entries import Entry, entry_schema
 from shardmill.format.published import size_and_crc
 from shardmill.format.staging import StagedShard, stage_shard
 from shardmill.format.workspace import Workspace
@@ -17,8 +16,6 @@ from shardmill.tfrecord.framing import read_file
 from shardmill.write.pack import name_shards
 from shardmill.write.plan import Plan
 from shardmill.write.rejects import RejectLimit, account_for_rejects
-
-Entry = dict[str, Any]
 
 
 def read_back(

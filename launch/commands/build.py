@@ -54,6 +54,8 @@ def run(arguments: argparse.Namespace) -> int:
                 arguments.source_path,
                 arguments.out,
                 spec,
+                transform=arguments.transform,
+                decoder=arguments.decoder,
                 overwrite=arguments.overwrite,
                 append=arguments.append,
                 max_rejects=arguments.max_rejects,

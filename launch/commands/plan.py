@@ -21,17 +21,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from shardmill.model.functions import Functions
     from shardmill.preview import preview
-    from shardmill.sources.loading import check_source, spec_for
+    from shardmill.sources.loading import check_source, load_source, spec_for
 
     source, spec = paths.absolute(arguments.source_path), spec_from(arguments)
-    check_source(source, spec)
+    functions = Functions.of(arguments.transform, arguments.decoder)
+    check_source(source, spec, roles=functions.roles)
     spec = spec_for(source, spec)
     if arguments.print_spec:
-        text = _with_features(source, spec).to_yaml()
+        text = _with_features(source, spec, functions.roles).to_yaml()
         print(json.dumps(yaml.safe_load(text)) if arguments.json else text.rstrip())
         return 0
-    found = preview(source, spec)
+    found = preview(load_source(source, spec, roles=functions.roles), spec, functions)
     plan = found.plan
     for warning in plan.warnings:
         say(f"warning: {warning}")
@@ -71,9 +73,10 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _with_features(source: str, spec: Spec) -> Spec:
+def _with_features(source: str, spec: Spec, roles: frozenset[str]) -> Spec:
     """Spells out the record that the options and the source come to."""
     from shardmill.features.layout import listed_features
     from shardmill.sources.loading import read_source
 
-    return spec.model_copy(update={"features": listed_features(read_source(source, spec), spec)})
+    manifest = read_source(source, spec, roles=roles)
+    return spec.model_copy(update={"features": listed_features(manifest, spec)})

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from shardmill.errors import UsageError
-from shardmill.pipelines.job import Job
 from shardmill.pipelines.runners.supervisor import SupervisedRunner
 
 if TYPE_CHECKING:
-    from shardmill.spec import Spec
+    from shardmill.commit.job import Job
 
 # Importing Beam beside Google's storage client warns about BigQuery, which nothing here uses.
 logging.getLogger().addFilter(lambda record: not str(record.msg).startswith("apitools not found"))
@@ -28,8 +27,8 @@ class Runner(Protocol):
     def outlives_launcher(self) -> bool:
         """Whether a job may run on after its launcher was killed."""
 
-    def check(self, source: str | None, out: str, spec: Spec) -> None:
-        """Refuses what this runner cannot do. `source` is None if it is in memory."""
+    def check(self, job: Job) -> None:
+        """Refuses what this runner cannot do."""
 
     def run(self, job: Job) -> str | None:
         """Returns the runner's name for a job that it has taken on and that is not waited for."""

@@ -15,12 +15,12 @@ from apache_beam.options.pipeline_options import (
     WorkerOptions,
 )
 
+from shardmill.commit.job import Job
 from shardmill.errors import DataError, UsageError
-from shardmill.pipelines.job import Job
 from shardmill.pipelines.runners.engine_log import engine_log
 from shardmill.pipelines.runners.submitting import BeamRunner
 from shardmill.pipelines.runners.worker_wheel import send_package
-from shardmill.spec import Spec
+from shardmill.spec.options import PATH, keys_with
 from shardmill.storage import paths
 from shardmill.transforms import beam_internals
 
@@ -42,8 +42,8 @@ class DataflowRunner(BeamRunner):
         self._submits = not (dry_run or self._cloud.template_location)
         self.waits = self._submits and not options.view_as(StandardOptions).no_wait_until_finish
 
-    def check(self, source: str | None, out: str, spec: Spec) -> None:
-        for name, path in _locations(source, out, spec):
+    def check(self, job: Job) -> None:
+        for name, path in _locations(job):
             if not paths.scheme(path):
                 raise UsageError(
                     f"{name} is {path}, on this machine, which Dataflow's workers cannot reach. "
@@ -91,14 +91,17 @@ def _check_cloud_options(cloud: GoogleCloudOptions) -> None:
             raise UsageError(f"--{name} is {value}. Write it as gs://BUCKET/FOLDER.")
 
 
-def _locations(source: str | None, out: str, spec: Spec) -> Iterator[tuple[str, str]]:
+def _locations(job: Job) -> Iterator[tuple[str, str]]:
     """Every place that the workers read or write. A source in memory is saved below `out`."""
-    named = [("SOURCE", source), ("OUT", out)]
-    named += [("--images", path) for path in spec.images]
-    named += [("--join", path) for path in spec.join]
-    named += [(f"--source {split}", path) for split, path in spec.source.items()]
-    named += [("--classes", spec.classes if isinstance(spec.classes, str) else None)]
-    named += [("--export-images", spec.export_images)]
+    named = [("SOURCE", job.source_path), ("OUT", job.out)]
+    for key in keys_with(PATH):
+        flag, value = "--" + key.replace("_", "-"), getattr(job.spec, key)
+        if key == "classes" and not isinstance(value, str):
+            continue  # they are listed in the spec itself
+        if isinstance(value, dict):
+            named += [(f"{flag} {name}", path) for name, path in value.items()]
+        else:
+            named += [(flag, path) for path in (value if isinstance(value, tuple) else [value])]
     return ((name, path) for name, path in named if path)
 
 

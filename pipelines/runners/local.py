@@ -22,12 +22,11 @@ from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 
 from shardmill import stalls
+from shardmill.commit.job import Job
 from shardmill.errors import ShardmillError
-from shardmill.pipelines.graphs import add_graph
-from shardmill.pipelines.job import Job
 from shardmill.pipelines.runners.failures import as_user_error
 from shardmill.pipelines.runners.processes import die_with_parent
-from shardmill.transforms import beam_internals
+from shardmill.transforms import BuildDataset, beam_internals
 
 _LOOPBACK = "127.0.0.1"
 # Other systems' own libraries are not safe to fork.
@@ -64,7 +63,7 @@ def run_locally(job: Job, flags: Sequence[str], launcher: Connection) -> None:
         direct = options.view_as(DirectOptions)
         direct.direct_num_workers, direct.direct_running_mode = job.workers, "multi_processing"
         pipeline = beam.Pipeline("FnApiRunner", options)
-        add_graph(pipeline, job)
+        pipeline | BuildDataset._of(job)
         workers = [_start_worker(options, line) for _ in range(direct.direct_num_workers)]
         line.mention([process.pid for process, _ in workers])
         line.exit_with_launcher()

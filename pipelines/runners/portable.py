@@ -13,8 +13,8 @@ from apache_beam.options.pipeline_options import (
 )
 from apache_beam.portability.api import beam_job_api_pb2, beam_job_api_pb2_grpc
 
+from shardmill.commit.job import Job
 from shardmill.errors import DataError, UsageError, suggest
-from shardmill.pipelines.job import Job
 from shardmill.pipelines.runners import usable_cores
 from shardmill.pipelines.runners.beam_options import JobServerExtras, runner_name, was_given
 from shardmill.pipelines.runners.engine_log import engine_log

@@ -6,13 +6,11 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
+from shardmill.commit.job import Job
 from shardmill.errors import UsageError, suggest
-from shardmill.pipelines.graphs import add_graph
-from shardmill.pipelines.job import Job
 from shardmill.pipelines.runners.beam_options import runner_name
 from shardmill.pipelines.runners.failures import as_user_error
-from shardmill.spec import Spec
-from shardmill.transforms import beam_internals
+from shardmill.transforms import BuildDataset, beam_internals
 
 _USUAL_RUNNERS = ("DataflowRunner", "DirectRunner", "FlinkRunner", "PrismRunner", "SparkRunner")
 
@@ -45,7 +43,7 @@ class BeamRunner:
                 "Give that runner's own option, such as --parallelism or --num_workers."
             )
 
-    def check(self, source: str | None, out: str, spec: Spec) -> None:
+    def check(self, job: Job) -> None:
         """The workers are taken to see the same files as the launcher."""
 
     def run(self, job: Job) -> str | None:
@@ -61,7 +59,7 @@ class BeamRunner:
             pipeline = beam.Pipeline(self._runner, self._options)
         except ValueError as error:
             raise UsageError(f"Beam's options: {' '.join(str(error).split())}") from None
-        add_graph(pipeline, job)
+        pipeline | BuildDataset._of(job)
         result = pipeline.run()
         if self.waits:
             try:

@@ -20,12 +20,11 @@ from typing import TYPE_CHECKING, Self
 
 from shardmill import stalls
 from shardmill.errors import DataError
-from shardmill.pipelines.job import Job
 from shardmill.pipelines.runners.processes import watching_processes
 from shardmill.shortages import blame_memory_limit, find_shortage, memory_limit
 
 if TYPE_CHECKING:
-    from shardmill.spec import Spec
+    from shardmill.commit.job import Job
 
 _POLL_SECONDS = 0.2
 _GRACE_SECONDS = 10
@@ -72,7 +71,7 @@ class SupervisedRunner:
         self._line.close()
         self._log.close()
 
-    def check(self, source: str | None, out: str, spec: Spec) -> None:
+    def check(self, job: Job) -> None:
         """It can read and write whatever the launcher can."""
 
     def run(self, job: Job) -> None:

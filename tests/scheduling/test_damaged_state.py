@@ -10,8 +10,8 @@ import pytest
 
 from shardmill import DataError, Spec
 from shardmill.commit.exports import export
+from shardmill.commit.job import Job
 from shardmill.format.published import Published
-from shardmill.pipelines.job import Job
 from shardmill.read.verify import verify_dataset
 from shardmill.storage.local import LocalStorage
 
@@ -250,7 +250,7 @@ def test_an_append_that_was_planned_mid_commit_names_no_staged_file(run, tmp_pat
         "link_if", ".tfrecord", 1, lambda: run(out, spec, overwrite=True), out, monkeypatch
     )
     source = class_folders(tmp_path / "source", 1, start=6)
-    job = Job(str(source), str(out), spec, "detached-1", append=True, replaces=2, max_rejects=1)
+    job = Job(str(source), str(out), spec, append=True, max_rejects=1, run="detached-1")
     assert description(out)["pending_renames"]
     PlainRunner().run(job)
     assert description(out)["generation"] == 3

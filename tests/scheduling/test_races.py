@@ -16,8 +16,8 @@ import pytest
 
 import shardmill
 from shardmill import DataError, Spec
+from shardmill.commit import revise
 from shardmill.commit.exports import export
-from shardmill.commit.revise import commit_dataset
 from shardmill.format.published import Published
 from shardmill.read import verify
 
@@ -58,7 +58,7 @@ class Race:
 
     def _stop_before_commit(self, *arguments):
         self.start = self.world.files()
-        self.commit = functools.partial(commit_dataset, *arguments)
+        self.commit = functools.partial(revise.commit, *arguments)
         self.commit()
 
     def rerun(self, runner=None):

@@ -10,7 +10,7 @@ import pytest
 from apache_beam.runners.runner import PipelineResult, PipelineRunner, PipelineState
 
 from shardmill import DataError, Spec, pipelines
-from shardmill.commit.revise import commit_dataset
+from shardmill.commit import revise
 from shardmill.format.runs import OvertakenError
 from shardmill.pipelines.runners import submitting
 from shardmill.write import pieces
@@ -39,7 +39,7 @@ def orphaned_job(source, out, spec=SPEC, *, waits=True, on_cluster=True, **optio
     commits, aside = [], out.with_name("aside")
 
     def stop(*arguments):
-        commits.append(functools.partial(commit_dataset, *arguments))
+        commits.append(functools.partial(revise.commit, *arguments))
         shutil.copytree(out, aside)
         raise KeyboardInterrupt
 

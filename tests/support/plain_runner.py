@@ -2,19 +2,20 @@
 
 import dataclasses
 
-from shardmill.commit.compare import skip_known_rows
-from shardmill.commit.revise import commit_dataset
-from shardmill.format.published import Published
-from shardmill.format.workspace import Workspace
+from shardmill import Spec
+from shardmill.commit import revise
+from shardmill.commit.decide import plan_records, start_job
+from shardmill.commit.job import Job
+from shardmill.commit.publish import refuse_taken_names
 from shardmill.model.fetch import load_rows
-from shardmill.pipelines.launching import Request, launch
-from shardmill.sources.loading import load_source
+from shardmill.pipelines.launching import launch
+from shardmill.sources.manifest import Manifest
 from shardmill.splits.assign import assign_splits
 from shardmill.tfrecord.framing import frame
 from shardmill.write.join import join_shard
 from shardmill.write.pack import pack_shards
 from shardmill.write.pieces import PieceWriter, settle_unit
-from shardmill.write.plan import cut_units, plan_shards
+from shardmill.write.plan import cut_units
 from shardmill.write.receipts import load_entries
 from shardmill.write.records import decode_sample, resize_sample, serialize_sample
 from shardmill.write.rejects import RejectLimit, account_for_rejects
@@ -30,34 +31,35 @@ class _Sink:
 
 
 class PlainRunner:
-    """`commit` is given `commit_dataset`'s arguments."""
+    """`commit` is given `revise.commit`'s arguments."""
 
     waits = True
 
-    def __init__(self, commit=commit_dataset, outlives_launcher=False):
+    def __init__(self, commit=revise.commit, outlives_launcher=False):
         self._commit, self.outlives_launcher = commit, outlives_launcher
 
     def build(self, source, out, spec, *, overwrite=False, append=False, max_rejects=0):
-        return launch(Request(source, str(out), spec, overwrite, append, max_rejects), self, None)
+        job = Job(source, str(out), spec or Spec(), overwrite=overwrite, append=append)
+        return launch(dataclasses.replace(job, max_rejects=max_rejects), self, None)
 
-    def check(self, source, out, spec):
+    def check(self, job):
         pass
 
     def run(self, job):
-        workspace = Workspace(job.out, job.run)
-        published = Published.at(job.out) if job.append else None
-        manifest = load_source(job.source, job.spec, [job.out], published)
-        manifest = skip_known_rows(manifest, published) if published else manifest
+        workspace = job.workspace
+        if not isinstance(manifest := start_job(job), Manifest):
+            return
         manifest = assign_splits(manifest, job.spec)
-        plan = plan_shards(manifest, job.spec)
-        units = list(cut_units(manifest, plan))
+        plan = plan_records(manifest, job.spec, None)
+        units = cut_units(manifest, plan, workspace.rows)
         plan = dataclasses.replace(plan, unit_keys=frozenset(unit.head.key for unit in units))
+        refuse_taken_names(plan, workspace)
         earlier = open_workspace(plan, workspace)
         receipts = [_write(unit, earlier, job.spec, workspace) for unit in units]
         entries = (load_entries(receipt, workspace) for receipt in receipts)
         account_for_rejects(plan, entries, RejectLimit.parse(job.max_rejects), workspace)
         shards = [join_shard(each, workspace) for each in pack_shards(plan, receipts, workspace)]
-        self._commit(plan, shards, workspace, job.replaces)
+        self._commit(revise.Revision.of(plan, shards), workspace)
 
 
 def _write(unit, earlier, spec, workspace):

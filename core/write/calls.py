@@ -1,0 +1,87 @@
+"""Calls the user's decoder and transforms on a sample."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast
+
+import numpy as np
+
+from shardmill.errors import BadRowError, DataError, Reason, Reject, ShardmillError
+from shardmill.images.arrays import Pixels
+from shardmill.images.decode import to_channels
+from shardmill.images.picture import Picture, as_pixels, open_picture, picture_of, pixels_of
+from shardmill.images.settings import ImageSettings
+from shardmill.model.columns import CELL
+from shardmill.model.functions import Functions, UserFunction, own_frames
+from shardmill.model.samples import Sample
+from shardmill.write.records import decode_sample, with_picture, working_on
+
+
+def decode_with(sample: Sample, options: ImageSettings, functions: Functions) -> Sample:
+    """Like `decode_sample`. Transforms get all the pixels, as RGB, whatever is stored later."""
+    if not functions.in_order:
+        return decode_sample(sample, options, keep_pixels=True)
+    decoded = with_picture(sample, lambda: _open(sample, options, functions.decoder))
+    if (picture := decoded.picture) is None:
+        return decoded
+    try:
+        with working_on(sample):
+            for function in functions.transforms:
+                picture = _transformed(picture, function, sample)
+            if (pixels := pixels_of(picture)).shape[2] != options.channels:
+                picture = picture.with_pixels(to_channels(pixels, options.channels))
+    except BadRowError as error:
+        return sample.rejected(error)
+    picture = dataclasses.replace(picture, channels=options.channels)
+    return dataclasses.replace(decoded, picture=picture)
+
+
+def _open(sample: Sample, options: ImageSettings, decoder: UserFunction | None) -> Picture:
+    if decoder is None:
+        whole = options._replace(resize=None, channels=3)
+        return open_picture(sample.data, whole, keep_pixels=True, mask=sample.mask_data)
+    return picture_of(_call(decoder, sample.data, sample), sample.mask_data)
+
+
+def _transformed(picture: Picture, function: UserFunction, sample: Sample) -> Picture:
+    before = to_channels(pixels_of(picture), 3)
+    # A copy, so that the function may change it in place, and we can still tell whether it did.
+    after = _call(function, before.copy(), sample)
+    if np.array_equal(after, before):
+        return picture
+    with _blaming(function, sample):
+        return picture.with_pixels(after)
+
+
+def _call(function: UserFunction, given: object, sample: Sample) -> Pixels:
+    try:
+        image = function(given, _row_for_user(sample))
+    except Reject as reject:
+        detail = str(reject) or f"rejected by {function.name}"
+        raise BadRowError(cast(Reason, function.role), detail) from None
+    except (ShardmillError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise DataError(
+            f"--{function.role} {function.name} failed on {sample.place}.\n{own_frames(error)}\n"
+            "Mend the function, or raise shardmill.Reject in it to leave such a row out."
+        ) from None
+    with _blaming(function, sample):
+        return as_pixels(image)
+
+
+@contextmanager
+def _blaming(function: UserFunction, sample: Sample) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        place = f"--{function.role} {function.name} failed on {sample.place}"
+        raise DataError(f"{place}: {str(error).rstrip('.')}.") from None
+
+
+def _row_for_user(sample: Sample) -> dict[str, Any]:
+    """The table's own columns win over ours."""
+    row = sample.row
+    ours = {key: row[key] for key in ("id", "path", "split", "fold")} | {"label": row["label_name"]}
+    return ours | {key.removeprefix(CELL): row[key] for key in row if key.startswith(CELL)}

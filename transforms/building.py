@@ -1,0 +1,132 @@
+"""The whole job as one transform."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import apache_beam as beam
+
+from shardmill.commit.decide import start_job
+from shardmill.commit.job import Job
+from shardmill.format.info import DatasetInfo
+from shardmill.model.functions import Functions, Given
+from shardmill.preview import with_beam_shards
+from shardmill.sources.manifest import Manifest
+from shardmill.spec import Spec
+from shardmill.storage import paths
+from shardmill.transforms.commit import CommitDataset
+from shardmill.transforms.duplicates import FindDuplicates
+from shardmill.transforms.manifests import AssignSplits, UnpackArrays
+from shardmill.transforms.planning import PlanShards, ResumeUnits
+from shardmill.transforms.plumbing import name_run, workspace_for
+from shardmill.transforms.samples import (
+    CallFunctions,
+    DecodeImages,
+    ReadImages,
+    ResizeImages,
+    SerializeExamples,
+)
+from shardmill.transforms.stock_writing import WriteShardsWithBeam
+from shardmill.transforms.stores import using_stores
+from shardmill.transforms.upstream import Stage
+from shardmill.transforms.writing import WriteShards
+
+
+@beam.typehints.with_output_types(DatasetInfo)
+class BuildDataset(Stage):
+    """Makes `out` hold the dataset that `spec` makes of `source`, by the rules of `build`.
+
+    The arguments are those of `shardmill.pipelines.build`. The source has to be there when this is
+    applied. Its one output is the dataset's description, also if there was nothing to do.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        out: paths.PathLike,
+        spec: Spec | None = None,
+        *,
+        transform: Given | Sequence[Given] | None = None,
+        decoder: Given | None = None,
+        overwrite: bool = False,
+        append: bool = False,
+        max_rejects: int | str = 0,
+    ) -> None:
+        super().__init__()
+        functions = Functions.of(transform, decoder)
+        self._job = Job(
+            source, paths.absolute(out), spec or Spec(), functions, overwrite, append, max_rejects
+        )
+
+    @classmethod
+    def _of(cls, job: Job) -> Self:
+        """For a launcher, which has prepared the job and named its run."""
+        transform = cls(job.source, job.out)
+        transform._job = job
+        return transform
+
+    def display_data(self) -> dict[str, Any]:
+        job = self._job
+        shown = {
+            "source": job.source_path or f"a {type(job.source).__name__} in memory",
+            "out": job.out,
+            "spec": job.spec.model_dump_json(exclude_unset=True),
+            "overwrite": job.overwrite,
+            "append": job.append,
+            "max_rejects": str(job.max_rejects),
+        }
+        for role in job.functions.roles:
+            shown[role] = ", ".join(f.name for f in job.functions.in_order if f.role == role)
+        return shown
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        job = self._prepared(begin.pipeline)
+        spec, out, limit = job.spec, job.out, job.max_rejects
+        decided = (
+            begin
+            | beam.Impulse()
+            | "ReadManifest" >> beam.FlatMap(using_stores(_start), job).with_outputs("unchanged")
+        )
+        manifests, unchanged = decided[None], decided.unchanged
+        manifests.element_type, unchanged.element_type = Manifest, DatasetInfo
+        plan, units = (
+            manifests
+            | UnpackArrays(out)
+            | FindDuplicates(spec, out=out)
+            | AssignSplits(spec)
+            | PlanShards(spec, workers=job.workers, out=out)
+        )
+        if job.beam_shards is None:
+            units, done = units | ResumeUnits(out, plan)
+            writer = WriteShards(out, plan, done, max_rejects=limit)
+        else:
+            writer = WriteShardsWithBeam(out, plan, spec, job.beam_shards, max_rejects=limit)
+        committed = (
+            units
+            | "ReadRows" >> ReadImages()
+            | _decoding(job)
+            | ResizeImages(spec)
+            | SerializeExamples(spec)
+            | writer
+            | CommitDataset(out, plan)
+        )
+        return (committed, unchanged) | beam.Flatten()
+
+    def _prepared(self, pipeline: beam.Pipeline) -> Job:
+        job = self._job
+        if job.run:
+            name_run(pipeline, job.run)
+            return job
+        job.check_source()
+        return with_beam_shards(job.in_run(workspace_for(pipeline, job.out).run).prepared())
+
+
+def _decoding(job: Job) -> Stage:
+    if job.functions.in_order:
+        return CallFunctions(job.spec, job.functions)
+    keep_pixels = any(feature.needs_pixels for feature in (job.spec.features or {}).values())
+    return DecodeImages(job.spec, keep_pixels=keep_pixels)
+
+
+def _start(_: bytes, job: Job) -> Iterator[Any]:
+    found = start_job(job)
+    yield found if isinstance(found, Manifest) else beam.pvalue.TaggedOutput("unchanged", found)
