@@ -11,7 +11,7 @@ OLDEST_BEAM := $(shell sed -n 's/^ *"apache-beam>=\([0-9.]*\),.*/\1/p' pyproject
 OLDEST_BEAM_TESTS := $(addprefix tests/pipelines/test_,main_job.py same_bytes.py beam_internals.py engine_imports.py)
 
 .PHONY: demo test test-faults test-races test-install test-kills test-interop test-oldest-beam test-runners
-.PHONY: lint types clean bench
+.PHONY: lint types layers clean bench
 
 $(ENV): pyproject.toml setup.py
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -78,15 +78,20 @@ build/airflow/.installed: tests/interop/requirements-airflow.txt
 	$(@D)/bin/python -m pip install --quiet --no-compile --requirement $<
 	touch $@
 
-lint: $(ENV) types
+lint: $(ENV) types layers
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/pytest --quiet tests/test_architecture.py
 
-# mypy cannot follow setup.py's mapping, so it reads the four folders laid out as installed.
+# These tools cannot follow setup.py's mapping, so they read the four folders laid out as installed.
+as_installed = tree=$$(mktemp -d) && cp -R core $$tree/shardmill && cp -R transforms pipelines launch $$tree/shardmill \
+  && $(1); status=$$?; rm -rf $$tree; exit $$status
+
 types: $(ENV)
-	tree=$$(mktemp -d) && cp -R core $$tree/shardmill && cp -R transforms pipelines launch $$tree/shardmill \
-	  && MYPYPATH=$$tree $(BIN)/mypy --package shardmill; status=$$?; rm -rf $$tree; exit $$status
+	$(call as_installed,MYPYPATH=$$tree $(BIN)/mypy --package shardmill)
+
+layers: $(ENV)
+	$(call as_installed,PYTHONPATH=$$tree $(BIN)/lint-imports --no-cache)
 
 # PHOTOS is a folder of real JPEGs. For ARGS, see make bench ARGS=--help.
 bench: $(ENV)

@@ -1,41 +1,9 @@
-"""Imports run one way: launch -> pipelines -> transforms -> core."""
+"""What is imported when. `make layers` checks what may import what."""
 
-import ast
 import subprocess
 import sys
 
 import pytest
-
-from support.public_data import ROOT
-
-FORBIDDEN = {
-    "core": ("apache_beam", "shardmill.transforms", "shardmill.pipelines", "shardmill.launch"),
-    "transforms": ("tensorflow", "shardmill.pipelines", "shardmill.launch"),
-    "pipelines": ("tensorflow", "shardmill.launch"),
-    "launch": ("tensorflow",),
-}
-
-
-def imported_names(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-@pytest.mark.parametrize("folder", FORBIDDEN)
-def test_a_layer_imports_only_those_below_it(folder):
-    files = list((ROOT / folder).rglob("*.py"))
-    assert files
-    found = [
-        f"{path.relative_to(ROOT)} imports {name}"
-        for path in files
-        for name in imported_names(path)
-        if f"{name}.".startswith(tuple(f"{each}." for each in FORBIDDEN[folder]))
-    ]
-    assert found == []
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Runs the docs' `sh` and `python` blocks, in order, among small look-alike files.
 
 A plain block needs something that only a user has, such as a cluster. Its commands are parsed.
+A block that starts with a comment such as `# prep.py` is saved under that name.
 """
 
 import re
@@ -34,6 +35,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for language, block in blocks(page):
         if language == "sh":
             run_commands(block)
+        elif language == "python" and (file := re.match(r"# (\w+\.py)\n", block)):
+            (tmp_path / file[1]).write_text(block)
         elif language == "python" and not OTHER_FRAMEWORKS.search(block):
             exec(block, names)
 

@@ -15,7 +15,7 @@ from shardmill.spec import Spec
 from shardmill.spec.options import SplitOptions
 from shardmill.splits.duplicates import digest_rows, handle_duplicates
 from shardmill.storage import paths
-from shardmill.transforms.plumbing import workspace_for
+from shardmill.transforms.plumbing import ElementCoder, workspace_for
 from shardmill.transforms.stores import using_stores
 from shardmill.transforms.upstream import Stage
 
@@ -27,6 +27,9 @@ _STORED_ROWS = 1 << 16
 class _Waiting:
     manifest: Manifest
     rows: list[Rows]
+
+
+beam.coders.registry.register_coder(_Waiting, ElementCoder)
 
 
 @beam.typehints.with_input_types(Manifest)
@@ -52,6 +55,7 @@ class FindDuplicates(Stage):
         folder = workspace_for(manifests.pipeline, self._out).rows if self._out else None
         parts = manifests | beam.FlatMap(using_stores(_part), folder).with_outputs("waiting")
         parts[None].element_type = beam.typehints.KV[int, Any]
+        parts.waiting.element_type = _Waiting
         origins = parts[None] | beam.GroupByKey() | beam.FlatMap(using_stores(_digest))
         return parts.waiting | beam.Map(using_stores(_handle), beam.pvalue.AsIter(origins), policy)
 

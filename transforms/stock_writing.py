@@ -96,7 +96,7 @@ def _read_back(
     limit: RejectLimit,
     workspace: Workspace,
     entries: Iterable[tuple[str, Any]],
-    *finished: Iterable[str],
+    *finished: Any,
 ) -> list[StagedShard]:
     if gzip != plan.spec.gzip:
         raise UsageError(

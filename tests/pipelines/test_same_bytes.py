@@ -74,7 +74,11 @@ def test_when_records_are_reshuffled_or_bundles_repeated(
 ):
     spec, expected = reference
     run_own_pipeline(source, tmp_path, spec, meddle, bundle_repeat=repeats)
-    assert tree(tmp_path) == tree(expected)
+    info = description(tmp_path)
+    assert bool(info.pop("functions", None)) == bool(meddle)
+    assert tree(tmp_path) | {"dataset.json": info} == tree(expected) | {
+        "dataset.json": description(expected)
+    }
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from shardmill import stalls
-from shardmill.format.workspace import Workspace, post
+from shardmill.format.workspace import Workspace
 from shardmill.model.fetch import load_rows
 from shardmill.pipelines.progress import watching
 from shardmill.pipelines.runners.engine_log import engine_log
@@ -113,11 +113,11 @@ def test_slow_work_in_the_storage_and_an_idle_thread_are_no_stalls(tmp_path, mon
 def test_any_runner_is_told_when_no_row_is_finished_but_not_of_other_stages(tmp_path, caplog):
     workspace = Workspace.start(tmp_path, "detached")
     with watching(workspace, None), much_later() as passed:
-        post(workspace, rows=0)
+        workspace.post(rows=0)
         wait_for(lambda: passed)
     assert caplog.messages == []
     with watching(workspace, None):
-        post(workspace, rows=7)
+        workspace.post(rows=7)
         [warning] = wait_for(lambda: caplog.messages, 30)
     assert warning.startswith("Nothing has advanced since ")
     assert "0 of 7 rows" in warning

@@ -20,8 +20,8 @@ from packaging.requirements import Requirement
 from shardmill.storage import storage_for
 
 from support import builds
-from support.builds import Outcome
-from support.comparisons import shards, upload
+from support.builds import Outcome, shardmill
+from support.comparisons import USERS_CODE, shards, upload
 from support.dataflow_service import dataflow_service
 from support.servers import gcs_server
 
@@ -131,6 +131,19 @@ def test_waiting_for_arrays(arrays, bucket, cloud, service, wheel_python):
     outcome = build(f"{bucket}/arrays.npz", f"{bucket}/out", *arrays.flags, *cloud)
     assert (outcome.status, outcome.json["status"]) == (0, "built"), outcome.err
     assert shards(f"{bucket}/out") == shards(arrays.reference)
+
+
+def test_the_users_function_travels_in_the_graph(
+    source, images, bucket, cloud, service, wheel_python, tmp_path
+):
+    (code := tmp_path / "prep.py").write_text(USERS_CODE)
+    flags = [*images.flags, "--transform", f"{code}:mirror"]
+    assert shardmill("build", images.source, tmp_path / "local", *flags).status == 0
+    assert build(source, f"{bucket}/out", *flags, *cloud, NO_WAIT).status == 0
+    code.unlink()
+    assert b"prep.py:mirror" in graph_of(service.jobs[0])  # as display data
+    assert work(service.jobs[0], wheel_python) is None
+    assert shards(f"{bucket}/out") == shards(tmp_path / "local") != shards(images.reference)
 
 
 def test_a_dry_run_sends_nothing(source, bucket, cloud, service):

@@ -10,7 +10,7 @@ import pytest
 
 from support import engines
 from support.builds import shardmill, shardmill_process
-from support.comparisons import ROWS, described, records_by_split, shards
+from support.comparisons import ROWS, USERS_CODE, described, records_by_split, shards
 from support.running import receipts, started, wait_for
 
 pytestmark = pytest.mark.usefixtures("fetched")
@@ -113,6 +113,14 @@ class TestWithWorkersFromTheWheel:
         build(arrays, tmp_path, *flags)
         assert shards(tmp_path) == shards(arrays.reference)
 
+    def test_the_users_function_reaches_workers_that_lack_its_file(self, flags, images, tmp_path):
+        (code := tmp_path / "prep.py").write_text(USERS_CODE)
+        words = ["--transform", f"{code}:mirror"]
+        local = shardmill("build", images.source, tmp_path / "local", *images.flags, *words)
+        assert local.status == 0, local.err
+        build(images, tmp_path / "out", *words, *flags)
+        assert shards(tmp_path / "out") == shards(tmp_path / "local") != shards(images.reference)
+
     def test_beams_own_sharding(self, flags, images, tmp_path):
         build(images, tmp_path, "--sharding=beam", *flags)
         assert records_by_split(tmp_path) == records_by_split(images.reference)
@@ -164,6 +172,16 @@ def test_a_standalone_flink_cluster_that_loses_a_worker(images, tmp_path, wheel_
         build(images, tmp_path / "out", *flags, *workers, "--sdk_worker_parallelism=1")
     assert not marker.exists()
     assert shards(tmp_path / "out") == shards(images.reference)
+
+
+def test_a_fault_in_the_users_function_comes_back_with_its_frames(images, tmp_path):
+    (code := tmp_path / "prep.py").write_text(USERS_CODE)
+    words = ["--transform", f"{code}:broken", "--runner=FlinkRunner"]
+    outcome = shardmill_process("build", images.source, tmp_path / "out", *words)
+    assert outcome.status == 1
+    assert "error: --transform prep.py:broken failed on row " in outcome.err
+    assert "return image[row[" in outcome.err and "KeyError: 'corner'" in outcome.err
+    assert "apache_beam" not in outcome.err
 
 
 def test_a_standalone_spark_cluster(images, tmp_path, wheel_python):

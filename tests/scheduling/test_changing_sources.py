@@ -10,8 +10,8 @@ import xxhash
 
 import shardmill
 from shardmill import DataError
+from shardmill.commit import decide
 from shardmill.model import fetch
-from shardmill.pipelines import launching
 from shardmill.sources import arrays
 from shardmill.storage import storage_for
 from shardmill.storage.local import LocalStorage
@@ -197,7 +197,7 @@ def test_an_append_adds_no_tail_of_a_file_that_was_replaced_after_it_was_compare
 ):
     path, out = tmp_path / "a.npz", tmp_path / "out"
     build(save(path, {name: values[:10] for name, values in OLD.items()}), out)
-    before_call(monkeypatch, launching, "_job", lambda: save(path, NEW))
+    before_call(monkeypatch, decide, "rows_to_write", lambda: save(path, NEW))
     with pytest.raises(DataError, match=r"a\.npz changed while it was being read"):
         build(save(path, OLD), out, append=True)
     assert len(shardmill.open(out)) == 10

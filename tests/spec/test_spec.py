@@ -2,6 +2,7 @@ import pydantic
 import pytest
 
 from shardmill import Spec, UsageError
+from shardmill.format import names
 from shardmill.spec.documents import preset_names
 
 from support.builds import description, shard_bytes, shardmill
@@ -94,3 +95,21 @@ def test_a_printed_spec_builds_the_same_dataset_and_flags_override_it(tmp_path):
     shardmill("build", source, tmp_path / "file", "--spec", spec, "--seed", 0)
     assert shard_bytes(tmp_path / "flags") == shard_bytes(tmp_path / "file")
     assert description(tmp_path / "flags") == description(tmp_path / "file")
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "INFO",
+        "RECORDS",
+        "REJECTS",
+        "REJECTS_TABLE",
+        "FAILED_REJECTS",
+        "DUPLICATES",
+        "REPORT",
+        "WORK",
+    ],
+)
+def test_no_shard_may_take_the_name_of_another_file_of_a_dataset(key):
+    with pytest.raises(UsageError, match="keeps the name"):
+        Spec(file_name=getattr(names, key))

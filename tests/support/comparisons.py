@@ -14,6 +14,18 @@ from support import photos
 from support.builds import shardmill_process
 
 ROWS = 240
+# OpenCV's object cannot be pickled, so a worker has to run this text again.
+USERS_CODE = """
+import cv2
+
+CLAHE = cv2.createCLAHE(2.0)
+
+def mirror(image, row):
+    return image[:, ::-1] // int(CLAHE.getClipLimit())
+
+def broken(image, row):
+    return image[row["corner"]]
+"""
 
 
 class Case(NamedTuple):
