@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,9 @@ from shardmill.features.layout import (
     Layout,
     listed_features,
 )
+from shardmill.format.info import FunctionInfo
 from shardmill.format.published import Published
+from shardmill.format.snapshot import Replaced
 from shardmill.model.blobs import LOOSE_FILES
 from shardmill.model.columns import CELL, COLUMN, PREPARED
 from shardmill.model.rows import ROW_SCHEMA, Listing, with_column
@@ -42,12 +44,16 @@ class Manifest(Listing):
         layout: the record's keys, once the spec's features are laid out.
         published: the dataset that the rows are appended to.
         notes: what was chosen unaided.
+        replaces, functions: for the plan, where one transform does the whole job.
     """
 
     layout: Layout | None = None
     published: Published | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    _: KW_ONLY
+    replaces: Replaced | None = None
+    functions: tuple[FunctionInfo, ...] = ()
 
 
 def lay_out(manifest: Manifest, spec: Spec) -> Manifest:
