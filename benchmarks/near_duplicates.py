@@ -17,8 +17,7 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 from shardmill.images.decode import decode_pixels
-from shardmill.report.neighbours import group_alike
-from shardmill.report.perceptual import LOOK, Looks, look_of
+from shardmill.report.likeness import LOOK, Looks, group_alike, look_of
 
 Alteration = Callable[[Image.Image], Image.Image]
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from shardmill.commit.publish import exclusive, publish
 from shardmill.errors import DataError
+from shardmill.exports import CannotExportError, Rendering
 from shardmill.exports.index import render_index
-from shardmill.exports.rendering import CannotExportError, Rendering
 from shardmill.exports.tfds import render_tfds
 from shardmill.format import runs
 from shardmill.format.info import DatasetInfo, FileInfo, read_info

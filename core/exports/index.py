@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from shardmill.exports.rendering import CannotExportError, Rendering
+from shardmill.exports import CannotExportError, Rendering
 from shardmill.format.names import INDEX
 from shardmill.format.published import Published, read_tables
 from shardmill.wording import first_few

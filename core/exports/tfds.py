@@ -1,19 +1,20 @@
 """The metadata with which `tfds.builder_from_directory` opens a dataset's shards."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shardmill import features
 from shardmill.errors import UsageError
-from shardmill.exports.rendering import CannotExportError, Rendering
-from shardmill.exports.tfds_names import check_split_name, fit_template
+from shardmill.exports import CannotExportError, Rendering
 from shardmill.features.base import Field, Shape
-from shardmill.features.image import EncodedFeature
+from shardmill.features.pictures import EncodedFeature
 from shardmill.format.info import DatasetInfo
 from shardmill.format.published import Published
 from shardmill.read.supervision import supervised_view
 from shardmill.storage import paths
+from shardmill.wording import first_few
 
 Json = dict[str, Any]
 
@@ -80,13 +81,13 @@ class _Connectors:
             case EncodedFeature():
                 image = {"shape": _shape(field.shape), "dtype": field.dtype}
                 return _connector("image_feature.Image", image=image)
-            case features.Text():
+            case features.TextFeature():
                 return _connector("text_feature.Text", text={})
-            case features.Label() if self._info.label_type == "class" and self._info.classes:
+            case features.LabelFeature() if self._info.label_type == "class" and self._info.classes:
                 return self._class_label(field)
-            case features.Pixels(order="bgr"):
+            case features.PixelsFeature(order="bgr"):
                 self.caveats.append(f"TFDS gives {field.key!r} as it is stored, in BGR order.")
-            case features.Array() if field.dtype == "uint32":
+            case features.ArrayFeature() if field.dtype == "uint32":
                 self.caveats.append(f"TFDS cannot decode uint32, and gives {field.key!r} as bytes.")
                 return _tensor("string", ())
         shape = field.shape
@@ -133,3 +134,48 @@ def _shape(shape: Shape) -> Json:
 
 def _json(content: Json) -> bytes:
     return json.dumps(content, indent=1).encode() + b"\n"
+
+
+_DIGITS = 5  # TFDS pads a shard's number to this many, while there are fewer than 10**5
+
+
+def check_split_name(name: str) -> None:
+    if name == "all" or not re.fullmatch(r"[\w-]*[^\W_][\w-]*", name):
+        raise CannotExportError(
+            f"TFDS cannot have a split named {name!r}: it keeps 'all' for itself, and takes only "
+            "letters, digits, '_' and '-'. Build with another name."
+        )
+
+
+def fit_template(files: Mapping[int, str]) -> tuple[str, list[str | None]]:
+    """Takes each file's name by its number. Returns a template, and the names that TFDS will try.
+
+    TFDS counts from 0 and never opens a shard of no records, so an unused number is a None.
+    """
+    names = list(files.values())
+    if len(names) == 1:
+        return _literal(names[0]), [names[0]]
+    if max(files) + 1 < 10**_DIGITS:
+        for template in _candidates(names[0]):
+            if all(template.format(SHARD_INDEX=f"{n:0{_DIGITS}d}") == files[n] for n in files):
+                return template, [files.get(number) for number in range(max(files) + 1)]
+    raise CannotExportError(
+        f"TFDS cannot find files named {first_few(names, 3)}: a split's names may differ only in "
+        f"one number of a fixed width, below {10**_DIGITS - 1:,}, and not in a count of records. "
+        "Build with --file-name '{split}-{index:05d}.tfrecord', or with one file a split."
+    )
+
+
+def _candidates(name: str) -> Iterator[str]:
+    """Puts the number in place of each run of digits in turn."""
+    # TFDS fills a template with str.format, so a narrower number can be had digit by digit.
+    digits = [f"{{SHARD_INDEX[{at}]}}" for at in range(_DIGITS)]
+    for width in range(_DIGITS, 0, -1):
+        number = "{SHARD_INDEX}" if width == _DIGITS else "".join(digits[-width:])
+        for start in range(len(name) - width + 1):
+            if name[start : start + width].isdecimal():
+                yield _literal(name[:start]) + number + _literal(name[start + width :])
+
+
+def _literal(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")

@@ -13,7 +13,7 @@ import pydantic
 from shardmill import features
 from shardmill.errors import DataError
 from shardmill.features.base import Feature, Field, Ingredients
-from shardmill.features.image import EncodedFeature
+from shardmill.features.pictures import EncodedFeature
 from shardmill.images.settings import ImageSettings
 from shardmill.model.blobs import Row
 from shardmill.model.columns import COLUMN
@@ -38,7 +38,7 @@ class Layout:
     @cached_property
     def image_key(self) -> str | None:
         """The key of the first encoded image."""
-        field = self.first(features.Image)
+        field = self.first(features.ImageFeature)
         return field.key if field else None
 
     def first(self, *types: type[Feature]) -> Field | None:
@@ -89,15 +89,21 @@ class Layout:
 def listed_features(manifest: Listing, spec: Spec) -> dict[str, Feature]:
     """The spec's features or the default ones, and those that its other keys add."""
     listed: dict[str, Feature] = dict(spec.features or _default_features(manifest))
-    if spec.mask_column and not any(isinstance(each, features.Mask) for each in listed.values()):
-        _add(listed, "mask", features.Mask())
+    if spec.mask_column and not any(
+        isinstance(each, features.MaskFeature) for each in listed.values()
+    ):
+        _add(listed, "mask", features.MaskFeature())
     read = {name for each in listed.values() for name in each.columns_read}
     everything = spec.columns == ("all",)
     for name in manifest.stored_columns:
         asked = everything or name.casefold() in map(str.casefold, spec.columns)
         if (asked or not spec.wants_spare_columns) and name not in read:
             is_text = pa.types.is_string(manifest.rows[COLUMN + name].type)
-            _add(listed, name, (features.Text if is_text else features.Number)(column=name))
+            _add(
+                listed,
+                name,
+                (features.TextFeature if is_text else features.NumberFeature)(column=name),
+            )
     exact = set(map(folded, spec.float64))
     for name in manifest.stored_columns:
         if folded(name) in exact:
@@ -107,22 +113,24 @@ def listed_features(manifest: Listing, spec: Spec) -> dict[str, Feature]:
 
 def _store_exactly(listed: dict[str, Feature], column: str) -> None:
     """Makes the column's numbers float64 where their dtype is open, or else adds one."""
-    exact = features.Number(column=column, dtype="float64")
-    listed |= {key: exact for key, each in listed.items() if each == features.Number(column=column)}
+    exact = features.NumberFeature(column=column, dtype="float64")
+    listed |= {
+        key: exact for key, each in listed.items() if each == features.NumberFeature(column=column)
+    }
     if exact not in listed.values():
         _add(listed, column, exact)
 
 
 def _default_features(manifest: Listing) -> dict[str, Feature]:
     if manifest.kind == "arrays":
-        return {name: features.Array() for name in manifest.arrays[""]}
+        return {name: features.ArrayFeature() for name in manifest.arrays[""]}
     listed: dict[str, Feature] = {
-        "image": features.Image(),
-        "height": features.ImageSize(of="height"),
-        "width": features.ImageSize(of="width"),
-        "id": features.Text(of="id"),
+        "image": features.ImageFeature(),
+        "height": features.ImageSizeFeature(of="height"),
+        "width": features.ImageSizeFeature(of="width"),
+        "id": features.TextFeature(of="id"),
     }
-    return listed | ({} if manifest.label_type == "none" else {"label": features.Label()})
+    return listed | ({} if manifest.label_type == "none" else {"label": features.LabelFeature()})
 
 
 def _add(listed: dict[str, Feature], key: str, feature: Feature) -> None:

@@ -47,12 +47,12 @@ def _field(name: str, entry: Mapping[str, Any]) -> Field:
     try:
         given = entry["dtype"]
         if given is str or str(getattr(given, "name", given)) == "string":
-            return Field(name, features.Text(column=name), "string")
+            return Field(name, features.TextFeature(column=name), "string")
         dtype = np.dtype(getattr(given, "as_numpy_dtype", given))
         lengths = [entry["shape"]] if isinstance(entry["shape"], int) else entry["shape"]
         shape = tuple(None if length in (None, -1) else int(length) for length in lengths)
         if is_storable(dtype):
-            return Field(name, features.Array(), dtype.name, shape)
+            return Field(name, features.ArrayFeature(), dtype.name, shape)
     except (KeyError, TypeError, ValueError):
         pass  # as wrong as a dtype that cannot be decoded
     raise UsageError(

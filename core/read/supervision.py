@@ -14,10 +14,10 @@ Pairing = Callable[[Mapping[str, Any]], tuple[Any, ...]]
 
 def supervised_view(layout: Layout) -> tuple[Layout, Pairing]:
     """Returns the fields that are needed, and a function from a record to its tuple."""
-    image = layout.first(features.Image, features.Pixels)
+    image = layout.first(features.ImageFeature, features.PixelsFeature)
     if image is None:
         return layout, _inputs_and_targets
-    kinds = (features.Mask, features.Label, features.Attributes)
+    kinds = (features.MaskFeature, features.LabelFeature, features.AttributesFeature)
     target = next(filter(None, map(layout.first, kinds)), None)
     if target is None:
         raise UsageError("This dataset has no labels or masks. Leave out supervised=True.")

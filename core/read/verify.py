@@ -9,7 +9,7 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from shardmill.errors import DataError
-from shardmill.features import Array
+from shardmill.features import ArrayFeature
 from shardmill.features.base import Field
 from shardmill.features.layout import Layout
 from shardmill.format.info import FileInfo, ShardInfo
@@ -105,7 +105,7 @@ def _field_problem(field: Field, values: Values) -> str | None:
     kind, length = field.feature.stored_as(field)
     if kind_of(values) != kind or length not in (None, len(values)):
         return f"{field.key!r} holds {len(values)} of {kind_of(values)}, not {length} of {kind}"
-    if isinstance(field.feature, Array):
+    if isinstance(field.feature, ArrayFeature):
         size = math.prod(each or 0 for each in field.shape) * np.dtype(field.dtype).itemsize
         if len(values[0]) != size:
             return f"{field.key!r} has {len(values[0]):,} bytes, not {size:,}"

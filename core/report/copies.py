@@ -9,10 +9,8 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardmill.report.catalogue import Catalogue, Entry
-from shardmill.report.neighbours import group_alike
-from shardmill.report.perceptual import is_plain
-from shardmill.report.survey import Survey
+from shardmill.report.likeness import group_alike, is_plain
+from shardmill.report.survey import Catalogue, Entry, Survey
 
 
 class Copy(NamedTuple):

@@ -1,17 +1,62 @@
-"""Fills in the template."""
+"""Fills in the template and writes the page, never over a file that is not a report."""
 
+from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
+from typing import Any, NamedTuple
 
 import jinja2
+import pyarrow.compute as pc
 
-from shardmill.report.catalogue import Catalogue
-from shardmill.report.copies import Copies
+from shardmill.errors import UsageError
+from shardmill.format import names
+from shardmill.format.info import DatasetInfo, read_info
+from shardmill.format.published import Published
+from shardmill.report.copies import Copies, find_copies
 from shardmill.report.gallery import evenly, make_gallery
-from shardmill.report.survey import Survey, image_fields
-from shardmill.report.tallies import class_balance, rejects_by_reason
-from shardmill.storage import paths
+from shardmill.report.survey import Catalogue, OnProgress, Survey, image_fields, take_survey
+from shardmill.storage import paths, storage_for
 from shardmill.wording import byte_size, counted, printable
+
+
+class Report(NamedTuple):
+    """`searched` counts the images among which near-duplicates were sought."""
+
+    path: str
+    size: int
+    searched: int
+    copies: Copies
+
+
+def write_report(
+    dataset: Published, out: str | None, sample: int, on_progress: OnProgress
+) -> Report:
+    """Measures at most `sample` records, and calls `on_progress` after each."""
+    path = paths.absolute(out) if out else dataset.path(names.REPORT)
+    _require_replaceable(path)
+    with dataset.unless_changed():
+        catalogue = Catalogue(dataset)
+        survey = take_survey(catalogue, sample, on_progress)
+        copies = find_copies(catalogue, survey)
+        page = names.REPORT_START + b"\n" + render_page(catalogue, survey, copies).encode()
+
+    # Reading may have taken minutes.
+    if read_info(dataset.folder).generation != dataset.info.generation:
+        dataset.require_unchanged()
+    _require_replaceable(path)
+    storage_for(path).write(path, page)
+    searched = 0 if survey.looks is None else len(survey.looks) - copies.plain
+    return Report(path, len(page), searched, copies)
+
+
+def _require_replaceable(path: str) -> None:
+    storage = storage_for(path)
+    if storage.is_folder(path):
+        raise UsageError(f"{path} is a folder. Name a file with --out.")
+    if storage.stat(path) and storage.read(path, 0, len(names.REPORT_START)) != names.REPORT_START:
+        raise UsageError(
+            f"{path} exists and is not a shardmill report. Move it, or give another --out."
+        )
 
 
 def render_page(catalogue: Catalogue, survey: Survey, copies: Copies) -> str:
@@ -51,3 +96,53 @@ def _clip(text: str, most: int = 80) -> str:
     """Users' text, without control characters. A long one loses its middle."""
     text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) :]}"
+
+
+_MAX_SPLITS = 12
+_MAX_CLASSES = 1000
+_REJECTS_OF_A_REASON = 5
+
+
+class ClassRow(NamedTuple):
+    name: str
+    records: int
+    by_split: list[int]
+
+
+@dataclass(frozen=True)
+class Balance:
+    """`gaps` counts the classes that one of the labelled splits has no record of."""
+
+    splits: list[str]
+    rows: list[ClassRow]
+    ranked: list[ClassRow]
+    gaps: int
+
+
+class Reason(NamedTuple):
+    name: str
+    rows: int
+    examples: list[dict[str, Any]]
+
+
+def class_balance(info: DatasetInfo) -> Balance:
+    labelled = {name: split.classes for name, split in info.splits.items() if split.classes}
+    splits = list(labelled)[:_MAX_SPLITS]
+    rows = [
+        ClassRow(each.name, each.records, [labelled[name].get(each.name, 0) for name in splits])
+        for each in info.classes
+    ]
+    ranked = evenly(sorted(rows, key=lambda row: -row.records), _MAX_CLASSES)
+    gaps = sum(any(row.name not in counts for counts in labelled.values()) for row in rows)
+    return Balance(splits, rows, ranked, gaps)
+
+
+def rejects_by_reason(dataset: Published) -> list[Reason]:
+    rejects = dataset.rejects(["row", "id", "reason", "detail"])
+    if rejects is None:
+        return []
+    reasons = []
+    for name in pc.unique(rejects["reason"]).to_pylist():
+        rows = rejects.filter(pc.equal(rejects["reason"], name))
+        reasons.append(Reason(name, len(rows), rows.slice(0, _REJECTS_OF_A_REASON).to_pylist()))
+    return sorted(reasons, key=lambda reason: (-reason.rows, reason.name))

@@ -1,20 +1,151 @@
-"""One pass over a sample of the records, which gathers all that needs their content."""
+"""Reads a dataset's records by position, and measures a sample of them in one pass."""
 
+import itertools
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from io import BytesIO
+from typing import Any, NamedTuple, Self
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from shardmill import features
 from shardmill.features.base import Field
 from shardmill.features.layout import Layout
-from shardmill.report.catalogue import Catalogue, Positions, draw
-from shardmill.report.moments import NO_MOMENTS, Moments
-from shardmill.report.perceptual import LOOK, Looks, look_of
+from shardmill.format.published import Published
+from shardmill.images.arrays import Pixels
+from shardmill.report.likeness import LOOK, Looks, look_of
+from shardmill.storage import Span, storage_for
 from shardmill.storage.concurrent import map_ahead
+from shardmill.tfrecord.framing import FRAME_OVERHEAD, DamageError, read_file, read_frames
+from shardmill.tfrecord.messages import parse_example
+
+Positions = NDArray[np.int64]
+Record = dict[str, Any]
+
+
+class Entry(NamedTuple):
+    id: str
+    label: str | None
+    split: str
+
+
+class Catalogue:
+    """Positions run through the splits, their shards and their records, in order."""
+
+    def __init__(self, dataset: Published) -> None:
+        self.dataset, self.info = dataset, dataset.info
+        self.table = dataset.records(
+            ["id", "label", "label_name", "split", "digest", "offset", "length"]
+        )
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def entries(self, positions: Positions) -> list[Entry]:
+        rows = self.table.select(["id", "label_name", "split"]).take(positions)
+        return [Entry(*row.values()) for row in rows.to_pylist()]
+
+    def payloads(self, positions: Positions) -> Iterator[bytes]:
+        """Reads the records at ascending positions, and checks each against its checksum."""
+        shards = self.info.shards
+        files = [self.dataset.path(shard.file) for shard in shards]
+        homes = np.searchsorted(np.cumsum([shard.records for shard in shards]), positions, "right")
+        offsets, lengths = (self.table[name].to_numpy()[positions] for name in ("offset", "length"))
+        spans = (
+            Span(files[home], int(offset), int(length))
+            for home, offset, length in zip(homes, offsets, lengths, strict=True)
+        )
+        if not self.info.gzip:
+            yield from map_ahead(_read_plain, spans, storage_for(self.dataset.folder).concurrency)
+            return
+        for path, wanted in itertools.groupby(spans, lambda span: span.path):
+            yield from _read_compressed(path, wanted)
+
+    def decode(self, payload: bytes) -> Record:
+        values = parse_example(payload)
+        return {field.key: field.feature.decode(field, values) for field in self.info.layout.fields}
+
+
+def draw(among: Positions | int, most: int) -> Positions:
+    """Up to `most` positions, ascending. They are random, but the same on every run."""
+    count = among if isinstance(among, int) else len(among)
+    return np.sort(np.random.default_rng(count).choice(among, min(most, count), replace=False))
+
+
+def _read_plain(span: Span) -> bytes:
+    data = storage_for(span.path).read(*span)
+    for payload in read_frames(BytesIO(data), span.path, span.offset):
+        return payload
+    raise _ends_early(span)
+
+
+def _read_compressed(path: str, spans: Iterable[Span]) -> Iterator[bytes]:
+    """A GZIP stream has no random access, so this passes through it once."""
+    payloads, end = read_file(path, compressed=True), 0
+    for span in spans:
+        for payload in payloads:
+            end += len(payload) + FRAME_OVERHEAD
+            if end == span.offset + span.size:
+                yield payload
+                break
+        else:
+            raise _ends_early(span)
+
+
+def _ends_early(span: Span) -> DamageError:
+    return DamageError(span.path, span.offset, "the record that belongs there is missing")
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of `count` finite values in each channel. `spread` is the sum of squared deviations."""
+
+    count: int
+    mean: Any
+    spread: Any
+    not_finite: int = 0
+
+    @classmethod
+    def of_pixels(cls, pixels: Pixels) -> Self:
+        count = pixels.shape[0] * pixels.shape[1]
+        mean, deviation = cv2.meanStdDev(pixels)
+        return cls(count, mean.ravel(), np.square(deviation.ravel()) * count)
+
+    @classmethod
+    def of_array(cls, array: NDArray[Any]) -> Self:
+        values = real_values(array)
+        finite = values[np.isfinite(values)]
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = finite.sum() / max(finite.size, 1)
+            return cls(finite.size, mean, np.square(finite - mean).sum(), values.size - finite.size)
+
+    @property
+    def deviation(self) -> Any:
+        return np.sqrt(self.spread / max(self.count, 1))
+
+    def __add__(self, other: "Moments") -> "Moments":
+        # Chan's update: a sum of squares would lose a small deviation beside a large mean.
+        count = self.count + other.count
+        share = other.count / max(count, 1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            gap = other.mean - self.mean
+            spread = self.spread + other.spread + gap * gap * self.count * share
+            return Moments(
+                count, self.mean + gap * share, spread, self.not_finite + other.not_finite
+            )
+
+
+NO_MOMENTS = Moments(0, 0.0, 0.0)
+
+
+def real_values(array: NDArray[Any]) -> NDArray[np.float64]:
+    """A complex number counts by its magnitude."""
+    return np.asarray(np.abs(array) if array.dtype.kind == "c" else array, np.float64)
+
 
 OnProgress = Callable[[], object]
 
@@ -40,7 +171,11 @@ class _Observation(NamedTuple):
 
 def image_fields(layout: Layout) -> list[Field]:
     """The keys that hold a picture. The first is the main image: the one with the most pixels."""
-    fields = [f for f in layout.fields if isinstance(f.feature, features.Image | features.Pixels)]
+    fields = [
+        f
+        for f in layout.fields
+        if isinstance(f.feature, features.ImageFeature | features.PixelsFeature)
+    ]
     return sorted(fields, key=lambda f: -(f.shape[0] or np.inf) * (f.shape[1] or np.inf))
 
 
@@ -52,9 +187,9 @@ def take_survey(catalogue: Catalogue, most: int, on_progress: OnProgress) -> Sur
         record = catalogue.decode(payload)
         moments = {field.key: Moments.of_pixels(record[field.key]) for field in images}
         for field in layout.fields:
-            if isinstance(field.feature, features.Array):
+            if isinstance(field.feature, features.ArrayFeature):
                 moments[field.key] = Moments.of_array(record[field.key])
-            elif isinstance(field.feature, features.Attributes):
+            elif isinstance(field.feature, features.AttributesFeature):
                 moments[field.key] = Moments(1, record[field.key].astype(float), 0.0)
         if not images:
             return _Observation(moments)

@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     from shardmill.format.published import Published
-    from shardmill.report.writing import write_report
+    from shardmill.report.page import write_report
 
     dataset = Published.at(arguments.path)
     records = dataset.info.records

@@ -9,8 +9,8 @@ import pytest
 
 from shardmill import DataError
 from shardmill.commit.publish import exclusive
-from shardmill.exports.rendering import CannotExportError
-from shardmill.exports.tfds_names import check_split_name, fit_template
+from shardmill.exports import CannotExportError
+from shardmill.exports.tfds import check_split_name, fit_template
 from shardmill.format.workspace import Workspace
 from shardmill.storage.local import LocalStorage
 

@@ -9,7 +9,7 @@ import pytest
 
 from shardmill.errors import DataError
 from shardmill.format.published import Published
-from shardmill.report.writing import write_report
+from shardmill.report.page import write_report
 from shardmill.storage import storage_for
 
 from support.builds import build, shard_files, shardmill, tree

@@ -4,11 +4,10 @@ import numpy as np
 from PIL import Image
 from scipy.sparse.csgraph import connected_components
 
-from shardmill.report import neighbours
-from shardmill.report.catalogue import Entry
+from shardmill.report import likeness
 from shardmill.report.copies import Copy, CopySet
-from shardmill.report.neighbours import group_alike
-from shardmill.report.perceptual import look_alike, look_of
+from shardmill.report.likeness import group_alike, look_alike, look_of
+from shardmill.report.survey import Entry
 
 from support.photos import draw
 from support.public_data import public_data
@@ -63,7 +62,7 @@ def test_comparisons_grow_in_line_with_images_that_all_hash_alike(monkeypatch):
         compared.append(len(first))
         return np.zeros(len(first), bool)
 
-    monkeypatch.setattr(neighbours, "look_alike", never_alike)
+    monkeypatch.setattr(likeness, "look_alike", never_alike)
     totals = []
     for count in (500, 2000):
         compared.clear()

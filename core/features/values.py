@@ -1,0 +1,317 @@
+"""The features that are made from the row's cells and arrays."""
+
+from __future__ import annotations
+
+import shlex
+import struct
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import model_validator
+
+from shardmill.errors import BadRowError, UsageError, suggest
+from shardmill.features.base import Context, Feature, Field, Ingredients, StoredAs, Tensor
+from shardmill.model.columns import COLUMN, PREPARED
+from shardmill.model.settings import Names
+
+if TYPE_CHECKING:
+    from shardmill.tfrecord.encoding import Value
+    from shardmill.tfrecord.messages import Kind, Values
+
+_MAX_MULTI_HOT_LENGTH = 1_000_000
+
+
+class LabelFeature(Feature):
+    """A class's number (-1 if unlabelled), a multi-hot int64 vector, floats, or one float."""
+
+    type: Literal["label"] = "label"
+
+    def lay_out(self, key: str, context: Context) -> list[Field]:
+        manifest = context.manifest
+        dtype = "float32" if manifest.label_type in ("vector", "float") else "int64"
+        if manifest.label_type not in ("multi", "vector"):
+            return [Field(key, self, dtype)]
+        numbers = manifest.classes.values()
+        if not numbers or min(numbers) < 0 or max(numbers) >= _MAX_MULTI_HOT_LENGTH:
+            raise UsageError(
+                f"The label {key!r} has a position for each class number, so those must run "
+                f"from 0 to below {_MAX_MULTI_HOT_LENGTH:,}. Number them with --classes."
+            )
+        return [Field(key, self, dtype, (max(numbers) + 1,))]
+
+    def warnings(self, key: str, context: Context) -> list[str]:
+        losses = context.manifest.label_losses
+        columns = [name for name in losses if not (name and context.keeps_exactly(name))]
+        if not columns:
+            return []
+        fix = f"give --float64 {shlex.quote(','.join(columns))}"
+        if columns == [""]:
+            fix = "give each number a column of its own, and name those with --float64"
+        return [
+            f"Labels are stored as float32, and {losses[columns[0]]}. "
+            f"To store the exact values beside the label, {fix}"
+        ]
+
+    def stored_as(self, field: Field) -> StoredAs:
+        kind: Literal["float", "int64"] = "float" if field.dtype == "float32" else "int64"
+        return StoredAs(kind, field.shape[0] if field.shape else 1)
+
+    def encode(self, field: Field, ingredients: Ingredients) -> Value:
+        label = ingredients.row["label"]
+        if isinstance(label, int):
+            return label
+        import numpy as np
+
+        if field.dtype == "float32":
+            return np.array(label, np.float32)
+        multi_hot = np.zeros(field.shape[0] or 0, np.uint8)
+        multi_hot[label] = 1
+        return multi_hot
+
+    def decode(self, field: Field, record: Mapping[str, Values]) -> Any:
+        return record[field.key] if field.shape else record[field.key][0]
+
+    def decode_tensor(self, field: Field, record: Mapping[str, Tensor], tf: Any) -> Tensor:
+        return tf.reshape(record[field.key], field.shape)
+
+
+# An Example has no list of doubles, so a float64 is its 8 bytes.
+_KINDS: dict[str, Kind] = {"int64": "int64", "float32": "float", "float64": "bytes"}
+_DOUBLE = struct.Struct("<d")
+
+
+class NumberFeature(Feature):
+    """A column's cell. An empty cell is NaN as a float, and rejects the row as an int64.
+
+    Attributes:
+        dtype: by default int64 if every cell is a whole number, and otherwise float32.
+    """
+
+    type: Literal["number"] = "number"
+    column: str
+    dtype: Literal["int64", "float32", "float64"] | None = None
+
+    @property
+    def columns_read(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    @property
+    def float64_columns(self) -> tuple[str, ...]:
+        return (self.column,) if self.dtype == "float64" else ()
+
+    def lay_out(self, key: str, context: Context) -> list[Field]:
+        whole = str(context.column(self.column, key).type) == "int64"
+        dtype = self.dtype or ("int64" if whole else "float32")
+        return [Field(key, self.model_copy(update={"dtype": dtype}), dtype)]
+
+    def warnings(self, key: str, context: Context) -> list[str]:
+        from shardmill.features.precision import float32_loss, float32_overflow
+        from shardmill.sources.numbers import to_numbers
+
+        cells = context.column(self.column, key)
+        if self.dtype or str(cells.type) == "int64" or context.keeps_exactly(self.column):
+            return []
+        values = to_numbers(cells) if str(cells.type) == "string" else cells.to_numpy()
+        if not (evidence := float32_overflow(values) or float32_loss(values)):
+            return []
+        return [
+            f"The column {self.column!r} is stored as float32, and {evidence}. "
+            f"To store it exactly, give --float64 {shlex.quote(self.column)}"
+        ]
+
+    def prepare(self, field: Field, rows: Any) -> Any:
+        return rows.append_column(PREPARED + field.key, rows[COLUMN + self.column])
+
+    def stored_as(self, field: Field) -> StoredAs:
+        return StoredAs(_KINDS[field.dtype])
+
+    def encode(self, field: Field, ingredients: Ingredients) -> Value:
+        import numpy as np
+
+        cell = ingredients.row[PREPARED + field.key]
+        try:
+            if field.dtype == "int64":
+                if isinstance(cell, float) and not cell.is_integer():
+                    raise ValueError(cell)
+                return int(np.int64(int(cell)))
+            number = float("nan" if cell == "" else cell)
+            if field.dtype == "float32":
+                with np.errstate(over="raise"):
+                    return np.array(number).astype(np.float32)
+            if isinstance(cell, int) and number != cell:
+                raise ValueError(cell)
+            return _DOUBLE.pack(number)
+        except (ValueError, ArithmeticError):
+            detail = f"{self.column} is {cell!r}, which is no {field.dtype}"
+            raise BadRowError("bad_value", detail) from None
+
+    def shown(self, field: Field, values: Values) -> Values:
+        import numpy as np
+
+        if field.dtype == "float64" and isinstance(values, list):
+            return np.frombuffer(values[0], "<f8", 1)
+        return values
+
+    def decode(self, field: Field, record: Mapping[str, Values]) -> Any:
+        return self.shown(field, record[field.key])[0]
+
+    def decode_tensor(self, field: Field, record: Mapping[str, Tensor], tf: Any) -> Tensor:
+        if field.dtype == "float64":
+            return tf.reshape(tf.io.decode_raw(record[field.key], tf.float64), ())
+        return record[field.key]
+
+
+class TextFeature(Feature):
+    """One of: a column's cell, a constant, or the row's id, file name or label's name."""
+
+    type: Literal["text"] = "text"
+    column: str | None = None
+    constant: str | None = None
+    of: Literal["id", "filename", "label"] | None = None
+
+    @model_validator(mode="after")
+    def _check_origin(self) -> Self:
+        if [self.column, self.constant, self.of].count(None) != 2:
+            raise ValueError("give exactly one of column, constant and of")
+        return self
+
+    @property
+    def columns_read(self) -> tuple[str, ...]:
+        return (self.column,) if self.column else ()
+
+    def lay_out(self, key: str, context: Context) -> list[Field]:
+        if self.column:
+            context.column(self.column, key)
+        return [Field(key, self, "string")]
+
+    def prepare(self, field: Field, rows: Any) -> Any:
+        if not self.column:
+            return rows
+        return rows.append_column(PREPARED + field.key, rows[COLUMN + self.column])
+
+    def encode(self, field: Field, ingredients: Ingredients) -> bytes:
+        row = ingredients.row
+        match self.of:
+            case "id":
+                text = row["id"]
+            case "filename":
+                text = row["id"].replace("\\", "/").rpartition("/")[2]
+            case "label":
+                text = row["label_name"] or ""
+            case None:
+                text = row[PREPARED + field.key] if self.column else self.constant
+        return str(text).encode()
+
+    def decode(self, field: Field, record: Mapping[str, Values]) -> Any:
+        return record[field.key][0].decode()
+
+
+_YES = ["1", "+1", "1.0"]
+_NO = ["0", "-1", "0.0", "-1.0"]
+
+
+class AttributesFeature(Feature):
+    """One byte a column: 1 stays 1, and -1 and 0 become 0. Anything else rejects the row.
+
+    Attributes:
+        columns: by default, every column of the manifest that has no other role.
+    """
+
+    type: Literal["attributes"] = "attributes"
+    columns: Names = ()
+
+    @property
+    def columns_read(self) -> tuple[str, ...]:
+        return self.columns
+
+    def lay_out(self, key: str, context: Context) -> list[Field]:
+        columns = self.columns or context.manifest.spare_columns
+        if not columns:
+            raise UsageError(
+                f"The feature {key!r} needs a table with a column for each attribute, "
+                "and the source has none. Give the attribute list as SOURCE."
+            )
+        for name in columns:
+            context.column(name, key)
+        return [Field(key, self.model_copy(update={"columns": columns}), "uint8", (len(columns),))]
+
+    def prepare(self, field: Field, rows: Any) -> Any:
+        import numpy as np
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        from shardmill.model.rows import reject_rows
+
+        flags = np.empty((len(rows), len(self.columns)), np.uint8)
+        faults: dict[int, str] = {}
+        for position, name in enumerate(self.columns):
+            cells = rows[COLUMN + name]
+            # One stray cell makes text of a whole column.
+            yes, no = (_YES, _NO) if pa.types.is_string(cells.type) else ([1], [0, -1])
+            flags[:, position] = pc.is_in(cells, pa.array(yes, cells.type)).to_numpy()
+            valid = pc.is_in(cells, pa.array([*yes, *no], cells.type)).to_numpy()
+            flags[~valid, position] = 2  # never stored, but mending the cell must change the row
+            for index in np.flatnonzero(~valid):
+                value = cells[index].cast(pa.string()).as_py().replace("nan", "")
+                faults.setdefault(int(index), f"{name} is {value!r}; give 1, 0 or -1")
+        width = pa.binary(len(self.columns))
+        packed = pa.FixedSizeBinaryArray.from_buffers(width, len(rows), [None, pa.py_buffer(flags)])
+        return reject_rows(rows.append_column(PREPARED + field.key, packed), "bad_value", faults)
+
+    def encode(self, field: Field, ingredients: Ingredients) -> bytes:
+        packed: bytes = ingredients.row[PREPARED + field.key]
+        return packed
+
+    def decode(self, field: Field, record: Mapping[str, Values]) -> Any:
+        import numpy as np
+
+        return np.frombuffer(record[field.key][0], np.uint8).copy()
+
+    def decode_tensor(self, field: Field, record: Mapping[str, Tensor], tf: Any) -> Tensor:
+        return tf.ensure_shape(tf.io.decode_raw(record[field.key], tf.uint8), field.shape)
+
+
+# tf.io.decode_raw lacks these two, but gives their bits under another name.
+_SAME_BITS = {"uint32": "int32", "uint64": "int64"}
+
+
+class ArrayFeature(Feature):
+    """The row's raw data, in C order and little-endian.
+
+    Attributes:
+        array: the array's name in the source; by default the key.
+    """
+
+    type: Literal["array"] = "array"
+    array: str | None = None
+
+    def lay_out(self, key: str, context: Context) -> list[Field]:
+        context.require("arrays", key)
+        name = self.array or key
+        arrays = context.manifest.arrays[""]
+        if name not in arrays:
+            raise UsageError(
+                f"The feature {key!r} reads the array {name!r}, which the source lacks. "
+                + suggest(name, arrays)
+            )
+        settled = self.model_copy(update={"array": name})
+        return [Field(key, settled, arrays[name].dtype.name, arrays[name].shape[1:])]
+
+    def encode(self, field: Field, ingredients: Ingredients) -> bytes:
+        return ingredients.arrays[self.array or field.key]
+
+    def decode(self, field: Field, record: Mapping[str, Values]) -> Any:
+        import numpy as np
+
+        values = np.frombuffer(record[field.key][0], np.dtype(field.dtype).newbyteorder("<"))
+        return values.astype(field.dtype).reshape(_reshape_target(field))
+
+    def decode_tensor(self, field: Field, record: Mapping[str, Tensor], tf: Any) -> Tensor:
+        values = tf.io.decode_raw(record[field.key], _SAME_BITS.get(field.dtype, field.dtype))
+        if field.dtype in _SAME_BITS:
+            values = tf.bitcast(values, field.dtype)
+        return tf.reshape(values, _reshape_target(field))
+
+
+def _reshape_target(field: Field) -> list[int]:
+    return [-1 if length is None else length for length in field.shape]
