@@ -5,20 +5,19 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from shardmill import features
 from shardmill.errors import UsageError
 from shardmill.exports import CannotExportError, Rendering
 from shardmill.features.base import Field, Shape
-from shardmill.features.pictures import EncodedFeature
+from shardmill.features.layout import supervised_view
 from shardmill.format.info import DatasetInfo
 from shardmill.format.published import Published
-from shardmill.read.supervision import supervised_view
 from shardmill.storage import paths
 from shardmill.wording import first_few
 
 Json = dict[str, Any]
 
 _MAX_CLASSES = 1_000_000
+_DIGITS = 5  # TFDS pads a shard's number to this many, while there are fewer than 10**5
 
 
 def render_tfds(dataset: Published) -> Rendering:
@@ -77,18 +76,18 @@ class _Connectors:
         self.caveats: list[str] = []
 
     def describe(self, field: Field) -> Json:
-        match field.feature:
-            case EncodedFeature():
+        kind, caveat = field.feature.tfds_form(field)
+        if caveat:
+            self.caveats.append(caveat)
+        match kind:
+            case "image":
                 image = {"shape": _shape(field.shape), "dtype": field.dtype}
                 return _connector("image_feature.Image", image=image)
-            case features.TextFeature():
+            case "text":
                 return _connector("text_feature.Text", text={})
-            case features.LabelFeature() if self._info.label_type == "class" and self._info.classes:
+            case "class" if self._info.label_type == "class" and self._info.classes:
                 return self._class_label(field)
-            case features.PixelsFeature(order="bgr"):
-                self.caveats.append(f"TFDS gives {field.key!r} as it is stored, in BGR order.")
-            case features.ArrayFeature() if field.dtype == "uint32":
-                self.caveats.append(f"TFDS cannot decode uint32, and gives {field.key!r} as bytes.")
+            case "bytes":
                 return _tensor("string", ())
         shape = field.shape
         if None in shape:
@@ -134,9 +133,6 @@ def _shape(shape: Shape) -> Json:
 
 def _json(content: Json) -> bytes:
     return json.dumps(content, indent=1).encode() + b"\n"
-
-
-_DIGITS = 5  # TFDS pads a shard's number to this many, while there are fewer than 10**5
 
 
 def check_split_name(name: str) -> None:

@@ -1,53 +1,18 @@
-"""The feature types that a spec can list. Each file holds all there is to one type."""
+"""The feature types that a spec can list. Importing this registers shardmill's own."""
 
-from typing import Annotated, get_args
-
-import pydantic
-
-from shardmill.features.base import Feature
-from shardmill.features.pictures import (
-    ImageFeature,
-    ImageSizeFeature,
-    MaskFeature,
-    PixelsFeature,
-    PyramidFeature,
-)
-from shardmill.features.values import (
-    ArrayFeature,
-    AttributesFeature,
-    LabelFeature,
-    NumberFeature,
-    TextFeature,
-)
+from shardmill.features.base import TYPES, AnyFeature, Feature
+from shardmill.features.pictures import ImageFeature, ImageSizeFeature, MaskFeature
+from shardmill.features.values import ArrayFeature, LabelFeature, NumberFeature, TextFeature
 
 __all__ = [
     "TYPES",
     "AnyFeature",
     "ArrayFeature",
-    "AttributesFeature",
+    "Feature",
     "ImageFeature",
     "ImageSizeFeature",
     "LabelFeature",
     "MaskFeature",
     "NumberFeature",
-    "PixelsFeature",
-    "PyramidFeature",
     "TextFeature",
 ]
-
-_Feature = (
-    ArrayFeature
-    | AttributesFeature
-    | ImageFeature
-    | ImageSizeFeature
-    | LabelFeature
-    | MaskFeature
-    | NumberFeature
-    | PixelsFeature
-    | PyramidFeature
-    | TextFeature
-)
-AnyFeature = Annotated[_Feature, pydantic.Field(discriminator="type")]
-TYPES: dict[str, type[Feature]] = {
-    each.model_fields["type"].default: each for each in get_args(_Feature)
-}

@@ -1,19 +1,25 @@
-"""What every feature type offers: its description, its encoding and its decoding."""
+"""What every feature type offers: all that the rest of shardmill may ask of one."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cache, reduce
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, get_args
+
+import pydantic
 
 from shardmill.errors import UsageError, suggest
 from shardmill.model.columns import COLUMN
 from shardmill.model.settings import Settings
+from shardmill.wording import folded
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from shardmill.images.annotations import Annotation
+    from shardmill.images.arrays import Pixels
     from shardmill.images.geometry import Geometry
     from shardmill.images.picture import Picture
     from shardmill.images.settings import ImageSettings
@@ -23,6 +29,12 @@ if TYPE_CHECKING:
 
 Shape = tuple[int | None, ...]
 Tensor = Any
+Role = Literal["input", "target"]
+Summary = Literal["photo", "numbers", "flags"]
+ParsedRecord = Mapping[str, "Values"]
+
+# Every subclass of `Feature` that has a `type` of its own, by that name.
+TYPES: dict[str, type[Feature]] = {}
 
 
 class StoredAs(NamedTuple):
@@ -30,6 +42,23 @@ class StoredAs(NamedTuple):
 
     kind: Kind
     length: int | None = 1
+
+
+class TfdsForm(NamedTuple):
+    """How TFDS is to read a key, and what it then does otherwise than `load`.
+
+    A "class" is a tensor in a dataset without classes, and "bytes" are left undecoded.
+    """
+
+    kind: Literal["tensor", "image", "text", "class", "bytes"] = "tensor"
+    caveat: str | None = None
+
+
+class Drawing(NamedTuple):
+    """A value as the report shows it, with a few words to put beneath."""
+
+    pixels: Pixels
+    detail: str
 
 
 @dataclass(frozen=True)
@@ -43,15 +72,18 @@ class Field:
 
     def describe_type(self) -> str:
         """Gives "uint8 ?x?x3" or "int64"."""
-        lengths = ("?" if length is None else str(length) for length in self.shape)
-        return f"{self.dtype} {'x'.join(lengths)}".strip()
+        return f"{self.dtype} {shape_text(self.shape)}".strip()
+
+
+def shape_text(shape: Shape) -> str:
+    return "x".join("?" if length is None else str(length) for length in shape)
 
 
 @dataclass(frozen=True)
 class Context:
     """What a feature may consult to lay itself out."""
 
-    manifest: Listing
+    listing: Listing
     images: ImageSettings
     features: Mapping[str, Feature]
 
@@ -62,25 +94,30 @@ class Context:
             return None, None, self.images.channels
         return size.height, size.width, self.images.channels
 
-    def require(self, kind: str, key: str) -> None:
-        if self.manifest.kind != kind:
+    def require(self, kind: Literal["images", "arrays"], key: str) -> None:
+        blobs = self.listing.blobs
+        if not (blobs.has_images if kind == "images" else blobs.arrays):
             raise UsageError(
                 f"The feature {key!r} is made from {kind}, but the source holds "
-                f"{self.manifest.kind}. Remove it, or use another spec."
+                f"{'images' if blobs.has_images else 'arrays'}. Remove it, or use another spec."
             )
 
+    def has_blob(self, name: str) -> bool:
+        """Whether any row has one of this name."""
+        rows, blobs = self.listing.rows, self.listing.blobs
+        locators = filter(None, (blobs.of(source).get(name) for source in {"", *blobs.images}))
+        return any(all(rows[c].null_count < len(rows) for c in each.columns) for each in locators)
+
     def column(self, name: str, key: str) -> Any:
-        if name not in self.manifest.stored_columns:
+        if name not in self.listing.stored_columns:
             raise UsageError(
                 f"The feature {key!r} reads the column {name!r}, which the source lacks. "
-                + suggest(name, self.manifest.stored_columns)
+                + suggest(name, self.listing.stored_columns)
             )
-        return self.manifest.rows[COLUMN + name]
+        return self.listing.rows[COLUMN + name]
 
     def keeps_exactly(self, column: str) -> bool:
         """Whether some feature stores the column as float64."""
-        from shardmill.sources.names import folded
-
         kept = (name for each in self.features.values() for name in each.float64_columns)
         return folded(column) in map(folded, kept)
 
@@ -107,14 +144,55 @@ class Ingredients:
         assert pixels is not None, "a feature that reads pixels must say so in `needs_pixels`"
         return pixels
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The picture's. A user's step may have cropped its pixels, and left its stated size."""
+        picture = self.picture
+        if picture.pixels is None:
+            return picture.height, picture.width, picture.channels
+        return picture.pixels.shape
+
 
 class Feature(Settings):
-    """A spec's entry for one key of the record, or for several."""
+    """A spec's entry for one key of the record, or for several.
+
+    A subclass that gives `type` a new default can be named in a spec and in dataset.json.
+
+    Attributes:
+        role: what it can be in the pair that `supervised=True` gives.
+        precedence: of several with one role, the highest is taken, and of those the first.
+        summary: how the report sums up its decoded values: as a photo's sizes, channels and
+            likeness, as numbers, or as one flag for each of `columns_read`.
+        legend: how to read what it draws in the report.
+    """
 
     type: str
 
+    role: ClassVar[Role | None] = None
+    precedence: ClassVar[int] = 0
+    summary: ClassVar[Summary | None] = None
+    legend: ClassVar[str] = ""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        super().__pydantic_init_subclass__(**kwargs)
+        name = cls.model_fields["type"].default
+        if not isinstance(name, str) or issubclass(cls, TYPES.get(name, ())):
+            return
+        if get_args(cls.model_fields["type"].annotation) != (name,):
+            raise TypeError(f"Declare the type of {cls} as `type: Literal[{name!r}] = {name!r}`.")
+        # The same class again is a module or a notebook's cell that was run anew.
+        if name in TYPES and repr(TYPES[name]) != repr(cls):
+            raise TypeError(f"The feature type {name!r} is {TYPES[name]}. Give {cls} another.")
+        TYPES[name] = cls
+
     @property
     def columns_read(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        """Those that it takes as they are written, even if they look like numbers."""
         return ()
 
     @property
@@ -122,8 +200,16 @@ class Feature(Settings):
         return ()
 
     @property
+    def wants_spare_columns(self) -> bool:
+        return False
+
+    @property
     def needs_pixels(self) -> bool:
         return False
+
+    def blob_name(self, key: str) -> str:
+        """The name of the row's blob that it reads, if it reads one."""
+        return key
 
     def lay_out(self, key: str, context: Context) -> list[Field]:
         """Settles what depends on the source and on the other options."""
@@ -159,10 +245,51 @@ class Feature(Settings):
         """The stored values as `inspect` shows them."""
         return values
 
-    def decode(self, field: Field, record: Mapping[str, Values]) -> Any:
+    def decode(self, field: Field, record: ParsedRecord) -> Any:
         """Gives the key's NumPy value, from a parsed record."""
         return record[field.key][0]
 
     def decode_tensor(self, field: Field, record: Mapping[str, Tensor], tf: Any) -> Tensor:
         """Gives the key's tensor, from a parsed record. `tf` is TensorFlow."""
         return record[field.key]
+
+    def check(self, field: Field, record: ParsedRecord) -> str | None:
+        """Says what `verify` should hold against a record whose lists are as `stored_as` says."""
+        return None
+
+    def dimensions(self, field: Field, record: ParsedRecord) -> dict[str, int]:
+        """What a checked key makes the picture's height, width or channels. All keys must agree."""
+        return {}
+
+    def tfds_form(self, field: Field) -> TfdsForm:
+        return TfdsForm()
+
+    def draw(self, field: Field, value: Any, photos: Sequence[Pixels], side: int) -> Drawing | None:
+        """Shows a decoded value in the report, at most `side` pixels high and wide.
+
+        Args:
+            photos: the record's, from the largest to the smallest, for drawing on.
+        """
+        return None
+
+
+@cache
+def _parser(*types: type[Feature]) -> pydantic.TypeAdapter[Feature]:
+    union: Any = Annotated[reduce(operator.or_, types), pydantic.Field(discriminator="type")]
+    return pydantic.TypeAdapter(union)
+
+
+def _dump(feature: Feature, info: pydantic.SerializationInfo) -> dict[str, Any]:
+    options = ("mode", "include", "exclude", "exclude_unset", "exclude_defaults", "exclude_none")
+    return feature.model_dump(**{name: getattr(info, name) for name in options})
+
+
+# Any type that is registered when a spec is made, which may be long after Spec was defined.
+AnyFeature = Annotated[
+    Feature,
+    pydantic.PlainValidator(lambda value: _parser(*TYPES.values()).validate_python(value)),
+    pydantic.PlainSerializer(_dump),
+    pydantic.GetPydanticSchema(
+        get_pydantic_json_schema=lambda _, handler: handler(_parser(*TYPES.values()).core_schema)
+    ),
+]

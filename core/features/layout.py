@@ -1,30 +1,30 @@
-"""The keys of a dataset's records."""
+"""The keys of a dataset's records, and what is done with all of them at once."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
 import pydantic
 
-from shardmill import features
-from shardmill.errors import DataError
-from shardmill.features.base import Feature, Field, Ingredients
-from shardmill.features.pictures import EncodedFeature
+from shardmill.errors import DataError, UsageError
+from shardmill.features.base import TYPES, Feature, Field, Ingredients, ParsedRecord, Role, Summary
+from shardmill.features.pictures import EncodedFeature, ImageFeature
 from shardmill.images.settings import ImageSettings
 from shardmill.model.blobs import Row
-from shardmill.model.columns import COLUMN
-from shardmill.model.rows import Listing
-from shardmill.sources.names import folded
-from shardmill.spec import Spec
 from shardmill.tfrecord.encoding import Value
+from shardmill.tfrecord.messages import kind_of
 
 if TYPE_CHECKING:
     from shardmill.images.annotations import Annotation
     from shardmill.images.picture import Picture
+
+TARGET_PREFIX = "out_"
+
+Pairing = Callable[[Mapping[str, Any]], tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,26 @@ class Layout:
     @cached_property
     def image_key(self) -> str | None:
         """The key of the first encoded image."""
-        field = self.first(features.ImageFeature)
-        return field.key if field else None
+        return next((f.key for f in self.fields if isinstance(f.feature, ImageFeature)), None)
 
-    def first(self, *types: type[Feature]) -> Field | None:
-        return next((field for field in self.fields if isinstance(field.feature, types)), None)
+    def playing(self, role: Role) -> Field | None:
+        candidates = (field for field in self.fields if field.feature.role == role)
+        return max(candidates, key=lambda field: field.feature.precedence, default=None)
+
+    def summed_up_as(self, summary: Summary) -> list[Field]:
+        return [field for field in self.fields if field.feature.summary == summary]
+
+    @cached_property
+    def photos(self) -> list[Field]:
+        """The first is the main image: the one with the most pixels."""
+        fields = self.summed_up_as("photo")
+        return sorted(fields, key=lambda f: -(f.shape[0] or math.inf) * (f.shape[1] or math.inf))
+
+    @cached_property
+    def drawn(self) -> list[Field]:
+        """Those that have a picture in the report, photos first."""
+        others = [f for f in self.fields if type(f.feature).draw is not Feature.draw]
+        return [*self.photos, *(field for field in others if field not in self.photos)]
 
     def annotations(self, row: Row, picture: Picture) -> dict[str, Annotation]:
         drawn = (
@@ -61,6 +76,27 @@ class Layout:
         ingredients = Ingredients(row, images, picture, arrays)
         return {field.key: field.feature.encode(field, ingredients) for field in self.fields}
 
+    def problem(self, record: ParsedRecord) -> str | None:
+        """The first way in which a record contradicts this layout, or itself."""
+        return next(filter(None, self._problems(record)), None)
+
+    def _problems(self, record: ParsedRecord) -> Iterator[str | None]:
+        """Each test relies on those before it having passed."""
+        if strays := record.keys() ^ {field.key for field in self.fields}:
+            yield f"the keys differ from dataset.json's in {sorted(strays)}"
+        for field in self.fields:
+            kind, length = field.feature.stored_as(field)
+            found, count = kind_of(record[field.key]), len(record[field.key])
+            if found != kind or length not in (None, count):
+                yield f"{field.key!r} holds {count} of {found}, not {length} of {kind}"
+        yield from (field.feature.check(field, record) for field in self.fields)
+        said: dict[str, tuple[str, int]] = {}
+        for field in self.fields:
+            for name, length in field.feature.dimensions(field, record).items():
+                key, first = said.setdefault(name, (field.key, length))
+                if length != first:
+                    yield f"the {name} is {first} in {key!r}, but {length} in {field.key!r}"
+
     def describe(self) -> dict[str, dict[str, Any]]:
         """The `features` of dataset.json."""
         return {
@@ -75,7 +111,7 @@ class Layout:
         fields = []
         for key, entry in description.items():
             try:
-                kind = features.TYPES[entry["type"]]
+                kind = TYPES[entry["type"]]
                 feature = kind(**{name: entry[name] for name in kind.model_fields if name in entry})
                 fields.append(Field(key, feature, entry["dtype"], tuple(entry["shape"])))
             except (KeyError, TypeError, pydantic.ValidationError):
@@ -86,55 +122,17 @@ class Layout:
         return cls(tuple(fields))
 
 
-def listed_features(manifest: Listing, spec: Spec) -> dict[str, Feature]:
-    """The spec's features or the default ones, and those that its other keys add."""
-    listed: dict[str, Feature] = dict(spec.features or _default_features(manifest))
-    if spec.mask_column and not any(
-        isinstance(each, features.MaskFeature) for each in listed.values()
-    ):
-        _add(listed, "mask", features.MaskFeature())
-    read = {name for each in listed.values() for name in each.columns_read}
-    everything = spec.columns == ("all",)
-    for name in manifest.stored_columns:
-        asked = everything or name.casefold() in map(str.casefold, spec.columns)
-        if (asked or not spec.wants_spare_columns) and name not in read:
-            is_text = pa.types.is_string(manifest.rows[COLUMN + name].type)
-            _add(
-                listed,
-                name,
-                (features.TextFeature if is_text else features.NumberFeature)(column=name),
-            )
-    exact = set(map(folded, spec.float64))
-    for name in manifest.stored_columns:
-        if folded(name) in exact:
-            _store_exactly(listed, name)
-    return listed
+def supervised_view(layout: Layout) -> tuple[Layout, Pairing]:
+    """Returns the fields that are needed, and a function from a record to its tuple."""
+    given, target = layout.playing("input"), layout.playing("target")
+    if given is None:
+        return layout, _inputs_and_targets
+    if target is None:
+        raise UsageError("This dataset has no labels or masks. Leave out supervised=True.")
+    return Layout((given, target)), lambda record: (record[given.key], record[target.key])
 
 
-def _store_exactly(listed: dict[str, Feature], column: str) -> None:
-    """Makes the column's numbers float64 where their dtype is open, or else adds one."""
-    exact = features.NumberFeature(column=column, dtype="float64")
-    listed |= {
-        key: exact for key, each in listed.items() if each == features.NumberFeature(column=column)
-    }
-    if exact not in listed.values():
-        _add(listed, column, exact)
-
-
-def _default_features(manifest: Listing) -> dict[str, Feature]:
-    if manifest.kind == "arrays":
-        return {name: features.ArrayFeature() for name in manifest.arrays[""]}
-    listed: dict[str, Feature] = {
-        "image": features.ImageFeature(),
-        "height": features.ImageSizeFeature(of="height"),
-        "width": features.ImageSizeFeature(of="width"),
-        "id": features.TextFeature(of="id"),
-    }
-    return listed | ({} if manifest.label_type == "none" else {"label": features.LabelFeature()})
-
-
-def _add(listed: dict[str, Feature], key: str, feature: Feature) -> None:
-    # A manifest often has `id`, `height` or `width` of its own, beside the record's.
-    while key in listed:
-        key = f"column/{key}"
-    listed[key] = feature
+def _inputs_and_targets(record: Mapping[str, Any]) -> tuple[Any, ...]:
+    inputs = {key: value for key, value in record.items() if not key.startswith(TARGET_PREFIX)}
+    targets = {key: value for key, value in record.items() if key.startswith(TARGET_PREFIX)}
+    return tuple(group for group in (inputs, targets) if group)

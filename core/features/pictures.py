@@ -2,31 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import pydantic
 
 from shardmill import images
 from shardmill.errors import BadRowError, UsageError, suggest
-from shardmill.features.base import Context, Feature, Field, Ingredients, Shape, StoredAs, Tensor
+from shardmill.features.base import (
+    Context,
+    Drawing,
+    Feature,
+    Field,
+    Ingredients,
+    ParsedRecord,
+    Role,
+    Shape,
+    StoredAs,
+    Summary,
+    Tensor,
+    TfdsForm,
+    shape_text,
+)
 from shardmill.images.settings import Filter
 from shardmill.model.settings import ImageFormat, ImageSize, Settings
 
 if TYPE_CHECKING:
+    from shardmill.images.arrays import Pixels
     from shardmill.tfrecord.encoding import Value
-    from shardmill.tfrecord.messages import Values
 
 
-class EncodedFeature(Feature):
-    """Decodes a key that holds an image file."""
+class PictureFeature(Feature):
+    """A key that decodes to pixels: a photo's, unless a subclass says otherwise."""
 
-    def decode(self, field: Field, record: Mapping[str, Values]) -> Any:
+    role: ClassVar[Role | None] = "input"
+    summary: ClassVar[Summary | None] = "photo"
+
+    def draw(self, field: Field, value: Any, photos: Sequence[Pixels], side: int) -> Drawing:
+        from shardmill.features.drawing import draw_photo
+
+        return draw_photo(value, side)
+
+
+class EncodedFeature(PictureFeature):
+    """A key that holds an image file."""
+
+    def decode(self, field: Field, record: ParsedRecord) -> Any:
         return images.decode.decode_pixels(record[field.key][0], field.shape[2] or 3)
 
     def decode_tensor(self, field: Field, record: Mapping[str, Tensor], tf: Any) -> Tensor:
         pixels = tf.io.decode_image(record[field.key], field.shape[2], expand_animations=False)
         return tf.ensure_shape(pixels, field.shape)
+
+    def check(self, field: Field, record: ParsedRecord) -> str | None:
+        try:
+            shape = _file_shape(record[field.key][0], field)
+        except BadRowError as error:
+            return f"{field.key!r} cannot be read as an image: {error.detail}"
+        if _fits(shape, field.shape):
+            return None
+        declared = shape_text(field.shape)
+        return f"{field.key!r} has the shape {shape_text(shape)}, but dataset.json says {declared}"
+
+    def dimensions(self, field: Field, record: ParsedRecord) -> dict[str, int]:
+        height, width, _ = _file_shape(record[field.key][0], field)
+        return {"height": height, "width": width}
+
+    def tfds_form(self, field: Field) -> TfdsForm:
+        return TfdsForm("image")
 
 
 class ImageFeature(EncodedFeature):
@@ -60,18 +103,35 @@ class ImageFeature(EncodedFeature):
         shape: Shape = context.image_shape
         if self.size:
             sized = options._replace(resize=self.size)
-            shape = Context(context.manifest, sized, context.features).image_shape
+            shape = Context(context.listing, sized, context.features).image_shape
         return [Field(key, self.model_copy(update=settled), "uint8", shape)]
 
     def encode(self, field: Field, ingredients: Ingredients) -> bytes:
         assert self.quality is not None
         if self.size is None:
-            return images.picture.encode_picture(ingredients.picture, self.format, self.quality)
+            return self._encode_as_it_is(field, ingredients, self.quality)
         assert self.format is not None and self.filter is not None
         origin = ingredients.levels[self.resize_from] if self.resize_from else ingredients.pixels
+        if origin.shape[2:] != field.shape[2:]:
+            raise _misshapen(field, origin.shape, ingredients)
         pixels = images.geometry.fit_pixels(origin, self.size, ingredients.images.fit, self.filter)
+        _require_shape(field, pixels.shape, ingredients)
         ingredients.levels[field.key] = pixels
         return images.encode.encode_pixels(pixels, self.format, self.quality)
+
+    def dimensions(self, field: Field, record: ParsedRecord) -> dict[str, int]:
+        if self.size:
+            return {}
+        return super().dimensions(field, record) | {"channels": field.shape[2] or 3}
+
+    def _encode_as_it_is(self, field: Field, ingredients: Ingredients, quality: int) -> bytes:
+        picture, shape = ingredients.picture, ingredients.shape
+        _require_shape(field, shape, ingredients)
+        data = images.picture.encode_picture(picture, self.format, quality)
+        if data is picture.original and (stored := _file_shape(data, field)) != shape:
+            fix = "A step that changes `pixels` has to set `original` to None."
+            raise _misshapen(field, stored, ingredients, f"its picture is {shape_text(shape)}", fix)
+        return data
 
     def _check_origin(self, key: str, context: Context) -> None:
         earlier = list(context.features)[: list(context.features).index(key)]
@@ -107,7 +167,7 @@ class PyramidFeature(Feature):
 
     def lay_out(self, key: str, context: Context) -> list[Field]:
         context.require("images", key)
-        inner = Context(context.manifest, context.images, {})
+        inner = Context(context.listing, context.images, {})
         fields: list[Field] = []
         for name, level in self.levels.items():
             origin = fields[-1].key if self.chain and fields else None
@@ -116,7 +176,7 @@ class PyramidFeature(Feature):
         return fields
 
 
-class PixelsFeature(Feature):
+class PixelsFeature(PictureFeature):
     """Every pixel value, row-major. However they are stored, readers get uint8 RGB.
 
     Attributes:
@@ -152,6 +212,10 @@ class PixelsFeature(Feature):
         import cv2
 
         pixels = ingredients.pixels
+        _require_shape(field, pixels.shape, ingredients)
+        if pixels.dtype != field.dtype and (self.store == "bytes" or pixels.dtype.kind == "f"):
+            fault = f"its values are {pixels.dtype}"
+            raise _misshapen(field, pixels.shape, ingredients, fault, f"Make them {field.dtype}.")
         if self.order == "bgr" and pixels.shape[2] == 3:
             pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
         return pixels.tobytes() if self.store == "bytes" else pixels
@@ -159,12 +223,10 @@ class PixelsFeature(Feature):
     def keys_read(self, field: Field) -> tuple[str, ...]:
         return (field.key, self.height_key) if self.height_key else (field.key,)
 
-    def decode(self, field: Field, record: Mapping[str, Values]) -> Any:
+    def decode(self, field: Field, record: ParsedRecord) -> Any:
         import numpy as np
 
-        values = record[field.key]
-        flat = np.frombuffer(values[0], np.uint8) if isinstance(values, list) else values
-        height = field.shape[0] or int(record[str(self.height_key)][0])
+        flat, height = self._flat(field, record)
         pixels = flat.reshape(height, -1, field.shape[2] or 3)
         return np.array(pixels[..., ::-1] if self.order == "bgr" else pixels, np.uint8, order="C")
 
@@ -176,15 +238,51 @@ class PixelsFeature(Feature):
             pixels = tf.reverse(pixels, axis=[2])
         return tf.ensure_shape(pixels, field.shape)
 
+    def check(self, field: Field, record: ParsedRecord) -> str | None:
+        flat, height = self._flat(field, record)
+        column = height * (field.shape[2] or 3)
+        width = field.shape[1] or len(flat) // max(column, 1)
+        if width and len(flat) == column * width:
+            return None
+        shape = shape_text((height, *field.shape[1:]))
+        return f"{field.key!r} has {len(flat):,} values, which do not make the shape {shape}"
+
+    def dimensions(self, field: Field, record: ParsedRecord) -> dict[str, int]:
+        flat, height = self._flat(field, record)
+        channels = field.shape[2] or 3
+        return {"height": height, "width": len(flat) // (height * channels), "channels": channels}
+
+    def tfds_form(self, field: Field) -> TfdsForm:
+        caveat = f"TFDS gives {field.key!r} as it is stored, in BGR order."
+        return TfdsForm(caveat=caveat if self.order == "bgr" else None)
+
+    def _flat(self, field: Field, record: ParsedRecord) -> tuple[Pixels, int]:
+        """The stored values, and the picture's height."""
+        import numpy as np
+
+        values = record[field.key]
+        flat = np.frombuffer(values[0], np.uint8) if isinstance(values, list) else values
+        return flat, field.shape[0] or int(record[str(self.height_key)][0])
+
 
 class MaskFeature(EncodedFeature):
     """The mask from `mask_column`, as a one-channel PNG with the image's geometry."""
 
     type: Literal["mask"] = "mask"
 
+    role = "target"
+    precedence = 3
+    summary = None
+    legend = "A mask tints its image wherever it is not 0."
+
+    def blob_name(self, key: str) -> str:
+        from shardmill.model.blobs import MASK
+
+        return MASK
+
     def lay_out(self, key: str, context: Context) -> list[Field]:
         context.require("images", key)
-        if context.manifest.rows["mask_path"].null_count == len(context.manifest.rows):
+        if not context.has_blob(self.blob_name(key)):
             raise UsageError(
                 f"The feature {key!r} is a mask, but no row has one. Give --mask-column."
             )
@@ -193,7 +291,17 @@ class MaskFeature(EncodedFeature):
     def encode(self, field: Field, ingredients: Ingredients) -> bytes:
         if (mask := ingredients.picture.mask_values()) is None:
             raise BadRowError("bad_mask", "the row names no mask")
+        _require_shape(field, mask.shape, ingredients)
+        if mask.shape[:2] != ingredients.shape[:2]:
+            fault = f"its picture is {shape_text(ingredients.shape)}"
+            fix = "A step that changes the picture's size has to change its `mask` alike."
+            raise _misshapen(field, mask.shape, ingredients, fault, fix)
         return images.encode.encode_mask(mask)
+
+    def draw(self, field: Field, value: Any, photos: Sequence[Pixels], side: int) -> Drawing:
+        from shardmill.features.drawing import draw_mask
+
+        return draw_mask(value, photos, side)
 
 
 class ImageSizeFeature(Feature):
@@ -212,4 +320,40 @@ class ImageSizeFeature(Feature):
     def encode(self, field: Field, ingredients: Ingredients) -> int:
         if self.of == "channels":
             return ingredients.images.channels
-        return ingredients.picture.height if self.of == "height" else ingredients.picture.width
+        return ingredients.shape[0 if self.of == "height" else 1]
+
+    def dimensions(self, field: Field, record: ParsedRecord) -> dict[str, int]:
+        return {self.of: int(record[field.key][0])}
+
+
+def _file_shape(data: bytes, field: Field) -> tuple[int, int, int]:
+    """Readers spread a grey file over as many channels as the field has."""
+    from shardmill.images.header import read_header
+
+    header = read_header(data)
+    return header.height, header.width, (field.shape[2] or 3) if header.grey else 3
+
+
+def _fits(shape: Shape, declared: Shape) -> bool:
+    pairs = zip(shape, declared, strict=False)
+    return len(shape) == len(declared) and all(want in (None, got) for got, want in pairs)
+
+
+def _require_shape(field: Field, shape: Shape, ingredients: Ingredients) -> None:
+    if not _fits(shape, field.shape):
+        raise _misshapen(field, shape, ingredients)
+
+
+def _misshapen(
+    field: Field, shape: Shape, ingredients: Ingredients, fault: str = "", fix: str = ""
+) -> UsageError:
+    """No reject, since the pipeline is at fault and not the row."""
+    fault = fault or f"the spec makes it {shape_text(field.shape)}"
+    fix = fix or (
+        "Put ResizeImages after any step that changes the size, and keep the channels that the "
+        "spec has; or give the spec the `resize` and `channels` that your step makes."
+    )
+    return UsageError(
+        f"In the row {ingredients.row.get('id')!r}, {field.key!r} has the shape "
+        f"{shape_text(shape)} (height, width, channels), but {fault}. {fix}"
+    )

@@ -1,18 +1,27 @@
-"""Finds where float32 would lose digits that matter, and not only round as it always does."""
+"""Reads text as numbers, and finds where float32 would lose digits of them that matter."""
 
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Numbers = NDArray[Any]
+
+NUMBER = r"^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|(?i:inf|infinity))$"
 
 _SAMPLED = 200
 # Beyond this many digits, a number is a computation's result and not something that was written.
 _WRITTEN_DIGITS = 13
 # Past this, float64 holds only whole numbers, so being whole says nothing.
 _WHOLE_IN_FLOAT64 = 2**53
+
+
+def to_numbers(text: pa.ChunkedArray) -> Numbers:
+    """Gives NaN for every cell that is no number."""
+    numeric = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None)
+    return np.asarray(pc.fill_null(numeric.cast(pa.float64()), np.nan), dtype=np.float64)
 
 
 def float32_overflow(values: Numbers) -> str | None:

@@ -2,23 +2,42 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import model_validator
 
 from shardmill.errors import BadRowError, UsageError, suggest
-from shardmill.features.base import Context, Feature, Field, Ingredients, StoredAs, Tensor
+from shardmill.features.base import (
+    Context,
+    Drawing,
+    Feature,
+    Field,
+    Ingredients,
+    ParsedRecord,
+    StoredAs,
+    Tensor,
+    TfdsForm,
+)
 from shardmill.model.columns import COLUMN, PREPARED
 from shardmill.model.settings import Names
 
 if TYPE_CHECKING:
+    from shardmill.images.arrays import Pixels
     from shardmill.tfrecord.encoding import Value
     from shardmill.tfrecord.messages import Kind, Values
 
 _MAX_MULTI_HOT_LENGTH = 1_000_000
+# An Example has no list of doubles, so a float64 is its 8 bytes.
+_KINDS: dict[str, Kind] = {"int64": "int64", "float32": "float", "float64": "bytes"}
+_DOUBLE = struct.Struct("<d")
+_YES = ["1", "+1", "1.0"]
+_NO = ["0", "-1", "0.0", "-1.0"]
+# tf.io.decode_raw lacks these two, but gives their bits under another name.
+_SAME_BITS = {"uint32": "int32", "uint64": "int64"}
 
 
 class LabelFeature(Feature):
@@ -26,12 +45,15 @@ class LabelFeature(Feature):
 
     type: Literal["label"] = "label"
 
+    role = "target"
+    precedence = 2
+
     def lay_out(self, key: str, context: Context) -> list[Field]:
-        manifest = context.manifest
-        dtype = "float32" if manifest.label_type in ("vector", "float") else "int64"
-        if manifest.label_type not in ("multi", "vector"):
+        listing = context.listing
+        dtype = "float32" if listing.label_type in ("vector", "float") else "int64"
+        if listing.label_type not in ("multi", "vector"):
             return [Field(key, self, dtype)]
-        numbers = manifest.classes.values()
+        numbers = listing.classes.values()
         if not numbers or min(numbers) < 0 or max(numbers) >= _MAX_MULTI_HOT_LENGTH:
             raise UsageError(
                 f"The label {key!r} has a position for each class number, so those must run "
@@ -40,7 +62,7 @@ class LabelFeature(Feature):
         return [Field(key, self, dtype, (max(numbers) + 1,))]
 
     def warnings(self, key: str, context: Context) -> list[str]:
-        losses = context.manifest.label_losses
+        losses = context.listing.label_losses
         columns = [name for name in losses if not (name and context.keeps_exactly(name))]
         if not columns:
             return []
@@ -68,16 +90,14 @@ class LabelFeature(Feature):
         multi_hot[label] = 1
         return multi_hot
 
-    def decode(self, field: Field, record: Mapping[str, Values]) -> Any:
+    def decode(self, field: Field, record: ParsedRecord) -> Any:
         return record[field.key] if field.shape else record[field.key][0]
 
     def decode_tensor(self, field: Field, record: Mapping[str, Tensor], tf: Any) -> Tensor:
         return tf.reshape(record[field.key], field.shape)
 
-
-# An Example has no list of doubles, so a float64 is its 8 bytes.
-_KINDS: dict[str, Kind] = {"int64": "int64", "float32": "float", "float64": "bytes"}
-_DOUBLE = struct.Struct("<d")
+    def tfds_form(self, field: Field) -> TfdsForm:
+        return TfdsForm("class")
 
 
 class NumberFeature(Feature):
@@ -105,8 +125,7 @@ class NumberFeature(Feature):
         return [Field(key, self.model_copy(update={"dtype": dtype}), dtype)]
 
     def warnings(self, key: str, context: Context) -> list[str]:
-        from shardmill.features.precision import float32_loss, float32_overflow
-        from shardmill.sources.numbers import to_numbers
+        from shardmill.features.precision import float32_loss, float32_overflow, to_numbers
 
         cells = context.column(self.column, key)
         if self.dtype or str(cells.type) == "int64" or context.keeps_exactly(self.column):
@@ -152,7 +171,7 @@ class NumberFeature(Feature):
             return np.frombuffer(values[0], "<f8", 1)
         return values
 
-    def decode(self, field: Field, record: Mapping[str, Values]) -> Any:
+    def decode(self, field: Field, record: ParsedRecord) -> Any:
         return self.shown(field, record[field.key])[0]
 
     def decode_tensor(self, field: Field, record: Mapping[str, Tensor], tf: Any) -> Tensor:
@@ -179,6 +198,10 @@ class TextFeature(Feature):
     def columns_read(self) -> tuple[str, ...]:
         return (self.column,) if self.column else ()
 
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        return self.columns_read
+
     def lay_out(self, key: str, context: Context) -> list[Field]:
         if self.column:
             context.column(self.column, key)
@@ -202,15 +225,37 @@ class TextFeature(Feature):
                 text = row[PREPARED + field.key] if self.column else self.constant
         return str(text).encode()
 
-    def decode(self, field: Field, record: Mapping[str, Values]) -> Any:
+    def decode(self, field: Field, record: ParsedRecord) -> Any:
         return record[field.key][0].decode()
 
+    def tfds_form(self, field: Field) -> TfdsForm:
+        return TfdsForm("text")
 
-_YES = ["1", "+1", "1.0"]
-_NO = ["0", "-1", "0.0", "-1.0"]
+
+class RawFeature(Feature):
+    """A key that holds an array's data, in C order and little-endian."""
+
+    def decode(self, field: Field, record: ParsedRecord) -> Any:
+        import numpy as np
+
+        values = np.frombuffer(record[field.key][0], np.dtype(field.dtype).newbyteorder("<"))
+        return values.astype(field.dtype).reshape(_reshape_target(field))
+
+    def decode_tensor(self, field: Field, record: Mapping[str, Tensor], tf: Any) -> Tensor:
+        values = tf.io.decode_raw(record[field.key], _SAME_BITS.get(field.dtype, field.dtype))
+        if field.dtype in _SAME_BITS:
+            values = tf.bitcast(values, field.dtype)
+        return tf.reshape(values, _reshape_target(field))
+
+    def check(self, field: Field, record: ParsedRecord) -> str | None:
+        import numpy as np
+
+        size = math.prod(each or 0 for each in field.shape) * np.dtype(field.dtype).itemsize
+        found = len(record[field.key][0])
+        return None if found == size else f"{field.key!r} has {found:,} bytes, not {size:,}"
 
 
-class AttributesFeature(Feature):
+class AttributesFeature(RawFeature):
     """One byte a column: 1 stays 1, and -1 and 0 become 0. Anything else rejects the row.
 
     Attributes:
@@ -220,12 +265,20 @@ class AttributesFeature(Feature):
     type: Literal["attributes"] = "attributes"
     columns: Names = ()
 
+    role = "target"
+    precedence = 1
+    summary = "flags"
+
     @property
     def columns_read(self) -> tuple[str, ...]:
         return self.columns
 
+    @property
+    def wants_spare_columns(self) -> bool:
+        return not self.columns
+
     def lay_out(self, key: str, context: Context) -> list[Field]:
-        columns = self.columns or context.manifest.spare_columns
+        columns = self.columns or context.listing.spare_columns
         if not columns:
             raise UsageError(
                 f"The feature {key!r} needs a table with a column for each attribute, "
@@ -262,21 +315,9 @@ class AttributesFeature(Feature):
         packed: bytes = ingredients.row[PREPARED + field.key]
         return packed
 
-    def decode(self, field: Field, record: Mapping[str, Values]) -> Any:
-        import numpy as np
 
-        return np.frombuffer(record[field.key][0], np.uint8).copy()
-
-    def decode_tensor(self, field: Field, record: Mapping[str, Tensor], tf: Any) -> Tensor:
-        return tf.ensure_shape(tf.io.decode_raw(record[field.key], tf.uint8), field.shape)
-
-
-# tf.io.decode_raw lacks these two, but gives their bits under another name.
-_SAME_BITS = {"uint32": "int32", "uint64": "int64"}
-
-
-class ArrayFeature(Feature):
-    """The row's raw data, in C order and little-endian.
+class ArrayFeature(RawFeature):
+    """One row of a NumPy array.
 
     Attributes:
         array: the array's name in the source; by default the key.
@@ -285,10 +326,18 @@ class ArrayFeature(Feature):
     type: Literal["array"] = "array"
     array: str | None = None
 
+    summary = "numbers"
+    legend = (
+        "A heat map shows an array's two longest axes, at the middle of any others, from its "
+        "lowest value (violet) to its highest (yellow). Magenta is NaN or infinite."
+    )
+
+    def blob_name(self, key: str) -> str:
+        return self.array or key
+
     def lay_out(self, key: str, context: Context) -> list[Field]:
         context.require("arrays", key)
-        name = self.array or key
-        arrays = context.manifest.arrays[""]
+        name, arrays = self.blob_name(key), context.listing.blobs.arrays[""]
         if name not in arrays:
             raise UsageError(
                 f"The feature {key!r} reads the array {name!r}, which the source lacks. "
@@ -298,19 +347,19 @@ class ArrayFeature(Feature):
         return [Field(key, settled, arrays[name].dtype.name, arrays[name].shape[1:])]
 
     def encode(self, field: Field, ingredients: Ingredients) -> bytes:
-        return ingredients.arrays[self.array or field.key]
+        return ingredients.arrays[self.blob_name(field.key)]
 
-    def decode(self, field: Field, record: Mapping[str, Values]) -> Any:
-        import numpy as np
+    def tfds_form(self, field: Field) -> TfdsForm:
+        if field.dtype == "uint32":
+            return TfdsForm(
+                "bytes", f"TFDS cannot decode uint32, and gives {field.key!r} as bytes."
+            )
+        return TfdsForm()
 
-        values = np.frombuffer(record[field.key][0], np.dtype(field.dtype).newbyteorder("<"))
-        return values.astype(field.dtype).reshape(_reshape_target(field))
+    def draw(self, field: Field, value: Any, photos: Sequence[Pixels], side: int) -> Drawing:
+        from shardmill.features.drawing import draw_array
 
-    def decode_tensor(self, field: Field, record: Mapping[str, Tensor], tf: Any) -> Tensor:
-        values = tf.io.decode_raw(record[field.key], _SAME_BITS.get(field.dtype, field.dtype))
-        if field.dtype in _SAME_BITS:
-            values = tf.bitcast(values, field.dtype)
-        return tf.reshape(values, _reshape_target(field))
+        return draw_array(value, side)
 
 
 def _reshape_target(field: Field) -> list[int]:

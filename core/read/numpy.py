@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 
 from shardmill import hashing
 from shardmill.errors import UsageError
-from shardmill.features.layout import Layout
+from shardmill.features.layout import Layout, supervised_view
 from shardmill.format.published import Published
 from shardmill.read.pinned_shards import Identity, PinnedShards, identify
 from shardmill.read.selection import select_splits
-from shardmill.read.supervision import supervised_view
 from shardmill.storage import paths
 from shardmill.tfrecord.messages import parse_example
 from shardmill.wording import first_few

@@ -7,12 +7,11 @@ import tensorflow as tf
 
 from shardmill.errors import DataError, UsageError
 from shardmill.features.base import Field
-from shardmill.features.layout import Layout
+from shardmill.features.layout import Layout, supervised_view
 from shardmill.format.published import Published
 from shardmill.read.loose_files import described_layout, find_files
 from shardmill.read.payloads import Order, dataset_payloads, loose_payloads
 from shardmill.read.selection import select_splits
-from shardmill.read.supervision import supervised_view
 from shardmill.storage import paths
 from shardmill.tfrecord.framing import is_gzip
 

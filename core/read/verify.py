@@ -1,16 +1,12 @@
 """Checks every byte of a dataset against its description."""
 
 import io
-import math
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-import numpy as np
 from zlib_ng import zlib_ng
 
 from shardmill.errors import DataError
-from shardmill.features import ArrayFeature
-from shardmill.features.base import Field
 from shardmill.features.layout import Layout
 from shardmill.format.info import FileInfo, ShardInfo
 from shardmill.format.published import Published, read_tables
@@ -18,13 +14,13 @@ from shardmill.format.staging import crc_text
 from shardmill.storage import storage_for
 from shardmill.storage.concurrent import map_ahead
 from shardmill.tfrecord.framing import FRAME_OVERHEAD, DamageError, read_opened
-from shardmill.tfrecord.messages import NotAnExampleError, Values, kind_of, parse_example
+from shardmill.tfrecord.messages import NotAnExampleError, parse_example
 
 _READ_BYTES = 1 << 20
 
 
 def verify_dataset(dataset: Published) -> Iterator[str]:
-    """Yields each problem found: in sizes, counts, checksums or the records' keys and types."""
+    """Yields each problem found: in sizes, counts, checksums or what the records hold."""
     yield from dataset.info.faults()
     with dataset.unless_changed():
         checked = map_ahead(lambda file: _check_file(file, dataset), dataset.info.files, 4)
@@ -75,9 +71,9 @@ def _check_file(file: FileInfo, dataset: Published) -> str | None:
 
 def _check_shard(shard: ShardInfo, stream: BinaryIO, dataset: Published) -> None:
     path, offsets, offset = dataset.path(shard.file), [], 0
-    for payload in read_opened(stream, path, dataset.info.gzip):
-        if problem := _schema_problem(payload, dataset.info.layout):
-            raise DamageError(path, offset, problem)
+    for number, payload in enumerate(read_opened(stream, path, dataset.info.gzip), 1):
+        if problem := _problem(payload, dataset.info.layout):
+            raise DamageError(path, offset, f"in record {number:,}, {problem}")
         offsets.append(offset)
         offset += len(payload) + FRAME_OVERHEAD
     if len(offsets) != shard.records:
@@ -90,23 +86,8 @@ def _check_shard(shard: ShardInfo, stream: BinaryIO, dataset: Published) -> None
             raise DamageError(path, wrong, f"{shard.table.file} lists no record here")
 
 
-def _schema_problem(payload: bytes, layout: Layout) -> str | None:
+def _problem(payload: bytes, layout: Layout) -> str | None:
     try:
-        record = parse_example(payload)
+        return layout.problem(parse_example(payload))
     except NotAnExampleError as error:
         return str(error)
-    if strays := record.keys() ^ {field.key for field in layout.fields}:
-        return f"the record's keys differ from dataset.json's in {sorted(strays)}"
-    problems = (_field_problem(field, record[field.key]) for field in layout.fields)
-    return next(filter(None, problems), None)
-
-
-def _field_problem(field: Field, values: Values) -> str | None:
-    kind, length = field.feature.stored_as(field)
-    if kind_of(values) != kind or length not in (None, len(values)):
-        return f"{field.key!r} holds {len(values)} of {kind_of(values)}, not {length} of {kind}"
-    if isinstance(field.feature, ArrayFeature):
-        size = math.prod(each or 0 for each in field.shape) * np.dtype(field.dtype).itemsize
-        if len(values[0]) != size:
-            return f"{field.key!r} has {len(values[0]):,} bytes, not {size:,}"
-    return None

@@ -14,9 +14,35 @@ from shardmill.format.info import DatasetInfo, read_info
 from shardmill.format.published import Published
 from shardmill.report.copies import Copies, find_copies
 from shardmill.report.gallery import evenly, make_gallery
-from shardmill.report.survey import Catalogue, OnProgress, Survey, image_fields, take_survey
+from shardmill.report.survey import Catalogue, OnProgress, Survey, take_survey
 from shardmill.storage import paths, storage_for
 from shardmill.wording import byte_size, counted, printable
+
+_MAX_SPLITS = 12
+_MAX_CLASSES = 1000
+_REJECTS_OF_A_REASON = 5
+
+
+class ClassRow(NamedTuple):
+    name: str
+    records: int
+    by_split: list[int]
+
+
+@dataclass(frozen=True)
+class Balance:
+    """`gaps` counts the classes that one of the labelled splits has no record of."""
+
+    splits: list[str]
+    rows: list[ClassRow]
+    ranked: list[ClassRow]
+    gaps: int
+
+
+class Reason(NamedTuple):
+    name: str
+    rows: int
+    examples: list[dict[str, Any]]
 
 
 class Report(NamedTuple):
@@ -68,7 +94,7 @@ def render_page(catalogue: Catalogue, survey: Survey, copies: Copies) -> str:
             name=paths.name(catalogue.dataset.folder),
             version=metadata.version("shardmill"),
             info=info,
-            images=image_fields(info.layout),
+            images=info.layout.photos,
             survey=survey,
             copies=copies,
             balance=class_balance(info),
@@ -96,33 +122,6 @@ def _clip(text: str, most: int = 80) -> str:
     """Users' text, without control characters. A long one loses its middle."""
     text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) :]}"
-
-
-_MAX_SPLITS = 12
-_MAX_CLASSES = 1000
-_REJECTS_OF_A_REASON = 5
-
-
-class ClassRow(NamedTuple):
-    name: str
-    records: int
-    by_split: list[int]
-
-
-@dataclass(frozen=True)
-class Balance:
-    """`gaps` counts the classes that one of the labelled splits has no record of."""
-
-    splits: list[str]
-    rows: list[ClassRow]
-    ranked: list[ClassRow]
-    gaps: int
-
-
-class Reason(NamedTuple):
-    name: str
-    rows: int
-    examples: list[dict[str, Any]]
 
 
 def class_balance(info: DatasetInfo) -> Balance:

@@ -12,11 +12,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill import features
-from shardmill.features.base import Field
-from shardmill.features.layout import Layout
+from shardmill.features.base import Summary
+from shardmill.features.drawing import real_values
 from shardmill.format.published import Published
-from shardmill.images.arrays import Pixels
 from shardmill.report.likeness import LOOK, Looks, look_of
 from shardmill.storage import Span, storage_for
 from shardmill.storage.concurrent import map_ahead
@@ -24,7 +22,10 @@ from shardmill.tfrecord.framing import FRAME_OVERHEAD, DamageError, read_file, r
 from shardmill.tfrecord.messages import parse_example
 
 Positions = NDArray[np.int64]
-Record = dict[str, Any]
+OnProgress = Callable[[], object]
+
+# Each thread holds a decoded image, and more would only wait for the interpreter.
+_MAX_THREADS = 8
 
 
 class Entry(NamedTuple):
@@ -65,7 +66,7 @@ class Catalogue:
         for path, wanted in itertools.groupby(spans, lambda span: span.path):
             yield from _read_compressed(path, wanted)
 
-    def decode(self, payload: bytes) -> Record:
+    def decode(self, payload: bytes) -> dict[str, Any]:
         values = parse_example(payload)
         return {field.key: field.feature.decode(field, values) for field in self.info.layout.fields}
 
@@ -110,13 +111,13 @@ class Moments:
     not_finite: int = 0
 
     @classmethod
-    def of_pixels(cls, pixels: Pixels) -> Self:
-        count = pixels.shape[0] * pixels.shape[1]
-        mean, deviation = cv2.meanStdDev(pixels)
-        return cls(count, mean.ravel(), np.square(deviation.ravel()) * count)
-
-    @classmethod
-    def of_array(cls, array: NDArray[Any]) -> Self:
+    def of(cls, array: NDArray[Any], summary: Summary | None) -> Self:
+        if summary == "photo":
+            count = array.shape[0] * array.shape[1]
+            mean, deviation = cv2.meanStdDev(array)
+            return cls(count, mean.ravel(), np.square(deviation.ravel()) * count)
+        if summary == "flags":
+            return cls(1, array.astype(float), 0.0)
         values = real_values(array)
         finite = values[np.isfinite(values)]
         with np.errstate(over="ignore", invalid="ignore"):
@@ -142,17 +143,6 @@ class Moments:
 NO_MOMENTS = Moments(0, 0.0, 0.0)
 
 
-def real_values(array: NDArray[Any]) -> NDArray[np.float64]:
-    """A complex number counts by its magnitude."""
-    return np.asarray(np.abs(array) if array.dtype.kind == "c" else array, np.float64)
-
-
-OnProgress = Callable[[], object]
-
-# Each thread holds a decoded image, and more would only wait for the interpreter.
-_MAX_THREADS = 8
-
-
 @dataclass(frozen=True)
 class Survey:
     """`sizes` (width, height) and `looks` are those of the main image, if records have one."""
@@ -169,28 +159,13 @@ class _Observation(NamedTuple):
     look: Looks | None = None
 
 
-def image_fields(layout: Layout) -> list[Field]:
-    """The keys that hold a picture. The first is the main image: the one with the most pixels."""
-    fields = [
-        f
-        for f in layout.fields
-        if isinstance(f.feature, features.ImageFeature | features.PixelsFeature)
-    ]
-    return sorted(fields, key=lambda f: -(f.shape[0] or np.inf) * (f.shape[1] or np.inf))
-
-
 def take_survey(catalogue: Catalogue, most: int, on_progress: OnProgress) -> Survey:
     layout = catalogue.info.layout
-    images = image_fields(layout)
+    images, measured = layout.photos, [field for field in layout.fields if field.feature.summary]
 
     def observe(payload: bytes) -> _Observation:
         record = catalogue.decode(payload)
-        moments = {field.key: Moments.of_pixels(record[field.key]) for field in images}
-        for field in layout.fields:
-            if isinstance(field.feature, features.ArrayFeature):
-                moments[field.key] = Moments.of_array(record[field.key])
-            elif isinstance(field.feature, features.AttributesFeature):
-                moments[field.key] = Moments(1, record[field.key].astype(float), 0.0)
+        moments = {f.key: Moments.of(record[f.key], f.feature.summary) for f in measured}
         if not images:
             return _Observation(moments)
         pixels = record[images[0].key]

@@ -40,7 +40,7 @@ def read_array_manifest(source: str, spec: Spec, known_classes: Mapping[str, int
     locations = {"": source, **spec.source}
     parts = [_as_source(split, locations[split], files, columns) for split, files in found.items()]
     manifest = manifest_of(parts, options, known_classes, Remarks())
-    read = {getattr(each, "array", None) or key for key, each in (spec.features or {}).items()}
+    read = {each.blob_name(key) for key, each in (spec.features or {}).items()}
     arrays = {
         split: {
             name: file

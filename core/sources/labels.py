@@ -198,7 +198,7 @@ class LabelReader:
             spelled = numbers.with_points(text, name, self.sources)
             for word, digit in (("true", "1"), ("false", "0")):
                 spelled = pc.if_else(pc.equal(pc.ascii_lower(spelled), word), digit, spelled)
-            exact = numbers.to_numbers(spelled)
+            exact = precision.to_numbers(spelled)
             with np.errstate(over="ignore"):
                 matrix[:, position] = exact
             if loss := precision.float32_loss(exact):

@@ -8,13 +8,11 @@ import pyarrow as pa
 from shardmill import hashing
 from shardmill.errors import UsageError
 from shardmill.features.base import Context
-from shardmill.features.layout import (
-    Layout,
-    listed_features,
-)
+from shardmill.features.layout import Layout
 from shardmill.format.published import Published
 from shardmill.model.columns import COLUMN, PREPARED
 from shardmill.model.rows import Listing, with_column
+from shardmill.sources.layout import listed_features
 from shardmill.spec import Spec
 
 # With what the features prepare, these are all that a row says. The stratum is left out, because

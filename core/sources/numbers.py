@@ -2,22 +2,17 @@
 
 import re
 
-import numpy as np
-import numpy.typing as npt
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError
+from shardmill.features.precision import NUMBER
 from shardmill.sources.combined import Combined
 from shardmill.spec.values import DecimalMark
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells, Mask
 
-Numbers = npt.NDArray[np.float64]
-
 # How R, pandas, spreadsheets and databases write a missing number.
 MISSING = r"^(?i:|na|n/a|#n/a|<na>|nan|null|none)$"
-NUMBER = r"^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|(?i:inf|infinity))$"
 INTEGER = r"^[+-]?[0-9]+$"
 _WHOLE = re.compile(r"([+-]?[0-9]{1,18})(\.0*|,00?)?")
 _WITH_COMMA = r"^[+-]?([0-9]*|[1-9][0-9]{0,2}(\.[0-9]{3})+),[0-9]+([eE][+-]?[0-9]+)?$"
@@ -49,12 +44,6 @@ def with_points(text: Cells, name: str, sources: Combined) -> Cells:
     if (sources.decimal or _find_mark(text, name, sources)) == "point":
         return _replace_where(text, _COMMA_THOUSANDS, ",", "")
     return _replace_where(_replace_where(text, _POINT_THOUSANDS, ".", ""), _WITH_COMMA, ",", ".")
-
-
-def to_numbers(text: Cells) -> Numbers:
-    """Gives NaN for every cell that is no number."""
-    numeric = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None)
-    return np.asarray(pc.fill_null(numeric.cast(pa.float64()), np.nan), dtype=np.float64)
 
 
 def _tidied(text: Cells) -> Cells:

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError, UsageError
+from shardmill.features import precision
 from shardmill.sources import numbers
 from shardmill.sources.combined import Combined
 from shardmill.tables import cells
@@ -67,16 +68,16 @@ def float64_column(sources: Combined, name: str) -> Cells:
             f"{sources.place(at)}: {name!r} is {excerpt(typed[at].as_py())}, which is no float64. "
             "Mend the cell, or leave it empty."
         )
-    return pa.chunked_array([numbers.to_numbers(numbers.with_points(typed, name, sources))])
+    return pa.chunked_array([precision.to_numbers(numbers.with_points(typed, name, sources))])
 
 
 def _as_numbers(text: Cells, *, floats: bool) -> Cells | None:
     missing = cells.matches(text, numbers.MISSING)
-    if missing.all() or not (missing | cells.matches(text, numbers.NUMBER)).all():
+    if missing.all() or not (missing | cells.matches(text, precision.NUMBER)).all():
         return None
     if cells.matches(text, _ZERO_PADDED).any():
         return None
-    values = numbers.to_numbers(text)
+    values = precision.to_numbers(text)
     if floats or not (missing | cells.matches(text, numbers.INTEGER)).all():
         return pa.chunked_array([values])
     if missing.any():

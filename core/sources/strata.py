@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from shardmill.features import precision
 from shardmill.sources import numbers
 from shardmill.sources.combined import Combined
 from shardmill.tables.cells import Cells
@@ -32,7 +33,7 @@ def column_strata(sources: Combined, name: str, remarks: Remarks) -> Cells:
     text = sources.text(name)
     if not numbers.are_numbers(text).all():
         return text
-    values = numbers.to_numbers(numbers.with_points(text, name, sources))
+    values = precision.to_numbers(numbers.with_points(text, name, sources))
     distinct = np.unique(values[np.isfinite(values)])
     if len(distinct) <= (_MAX_BINS if (distinct % 1).any() else _MAX_CATEGORIES):
         return text

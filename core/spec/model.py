@@ -5,7 +5,7 @@ from typing import Any, Self
 import pydantic
 
 from shardmill.errors import UsageError
-from shardmill.features import AnyFeature, AttributesFeature, TextFeature
+from shardmill.features import AnyFeature
 from shardmill.images.settings import ImageSettings
 from shardmill.spec import documents
 from shardmill.spec.mistakes import explain
@@ -72,9 +72,7 @@ class Spec(FileOptions, SplitOptions, ImageOptions, SourceOptions):
     def text_columns(self) -> set[str]:
         """Those of them that are stored as they are written, even if they look like numbers."""
         features = (self.features or {}).values()
-        return {
-            name for each in features if isinstance(each, TextFeature) for name in each.columns_read
-        }
+        return {name for each in features for name in each.text_columns}
 
     @property
     def float64_columns(self) -> tuple[str, ...]:
@@ -84,7 +82,7 @@ class Spec(FileOptions, SplitOptions, ImageOptions, SourceOptions):
     @property
     def wants_spare_columns(self) -> bool:
         features = (self.features or {}).values()
-        return any(isinstance(each, AttributesFeature) and not each.columns for each in features)
+        return any(each.wants_spare_columns for each in features)
 
     @pydantic.model_validator(mode="after")
     def _check_fit(self) -> Self:

@@ -73,7 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _with_features(source: str, spec: Spec) -> Spec:
     """Spells out the record that the options and the source come to."""
-    from shardmill.features.layout import listed_features
+    from shardmill.sources.layout import listed_features
     from shardmill.sources.loading import read_source
 
     return spec.model_copy(update={"features": listed_features(read_source(source, spec), spec)})

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from shardmill import Spec
-from shardmill.report.gallery import heat_map
+from shardmill.features.drawing import heat_map
 
 from support.builds import build
 from support.photos import class_folders, draw, manifest, write_image

@@ -1,0 +1,61 @@
+"""Which features a source's records get."""
+
+import pyarrow as pa
+
+from shardmill import features
+from shardmill.features import Feature
+from shardmill.model.blobs import MASK
+from shardmill.model.columns import COLUMN
+from shardmill.model.rows import Listing
+from shardmill.spec import Spec
+from shardmill.wording import folded
+
+
+def listed_features(listing: Listing, spec: Spec) -> dict[str, Feature]:
+    """The spec's features or the default ones, and those that its other keys add."""
+    listed: dict[str, Feature] = dict(spec.features or _default_features(listing))
+    if spec.mask_column and MASK not in (each.blob_name(key) for key, each in listed.items()):
+        _add(listed, "mask", features.MaskFeature())
+    read = {name for each in listed.values() for name in each.columns_read}
+    everything = spec.columns == ("all",)
+    for name in listing.stored_columns:
+        asked = everything or name.casefold() in map(str.casefold, spec.columns)
+        if (asked or not spec.wants_spare_columns) and name not in read:
+            is_text = pa.types.is_string(listing.rows[COLUMN + name].type)
+            kind = features.TextFeature if is_text else features.NumberFeature
+            _add(listed, name, kind(column=name))
+    exact = set(map(folded, spec.float64))
+    for name in listing.stored_columns:
+        if folded(name) in exact:
+            _store_exactly(listed, name)
+    return listed
+
+
+def _store_exactly(listed: dict[str, Feature], column: str) -> None:
+    """Makes the column's numbers float64 where their dtype is open, or else adds one."""
+    exact = features.NumberFeature(column=column, dtype="float64")
+    unsettled = features.NumberFeature(column=column)
+    listed |= {key: exact for key, each in listed.items() if each == unsettled}
+    if exact not in listed.values():
+        _add(listed, column, exact)
+
+
+def _default_features(listing: Listing) -> dict[str, Feature]:
+    listed: dict[str, Feature] = {}
+    if listing.blobs.has_images:
+        listed["image"] = features.ImageFeature()
+        listed["height"] = features.ImageSizeFeature(of="height")
+        listed["width"] = features.ImageSizeFeature(of="width")
+        listed["id"] = features.TextFeature(of="id")
+        if listing.label_type != "none":
+            listed["label"] = features.LabelFeature()
+    for name in listing.blobs.arrays.get("", {}):
+        _add(listed, name, features.ArrayFeature(array=name if name in listed else None))
+    return listed
+
+
+def _add(listed: dict[str, Feature], key: str, feature: Feature) -> None:
+    # A listing often has `id`, `height` or `width` of its own, beside the record's.
+    while key in listed:
+        key = f"column/{key}"
+    listed[key] = feature
