@@ -241,8 +241,8 @@ class PixelsFeature(PictureFeature):
     def check(self, field: Field, record: ParsedRecord) -> str | None:
         flat, height = self._flat(field, record)
         column = height * (field.shape[2] or 3)
-        width = field.shape[1] or len(flat) // max(column, 1)
-        if width and len(flat) == column * width:
+        width = field.shape[1] or len(flat) // (column or 1)
+        if height > 0 and width > 0 and len(flat) == column * width:
             return None
         shape = shape_text((height, *field.shape[1:]))
         return f"{field.key!r} has {len(flat):,} values, which do not make the shape {shape}"

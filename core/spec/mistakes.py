@@ -36,9 +36,9 @@ def _explain_one(finding: Any, model: type[pydantic.BaseModel]) -> str:
             return f"{key} is {value}. {suggest(str(finding['input']), choices)}"
         case "union_tag_invalid":
             tag = finding["ctx"]["tag"]
-            return f"{key}.type is {tag!r}. {suggest(tag, TYPES)}"
+            return f"{key}.type is {tag!r}. {suggest(tag, sorted(TYPES))}"
         case "union_tag_not_found" | "model_attributes_type":
-            return f"{key} is {value}, with no `type` key. {suggest(str(value), TYPES)}"
+            return f"{key} is {value}, with no `type` key. {suggest(str(value), sorted(TYPES))}"
         case "string_pattern_mismatch":
             return f"{key}: {value} cannot name a split. Use letters, digits, '_', '.' and '-'."
     return f"{key} is {value}: {problem[0].lower()}{problem[1:]}." if key else f"{problem}."

@@ -1,0 +1,14 @@
+"""Makes records that are whole, and wrong."""
+
+from shardmill.tfrecord.encoding import encode_example
+from shardmill.tfrecord.framing import frame, read_file
+from shardmill.tfrecord.messages import parse_example
+
+
+def rewrite_record(shard, index, **values):
+    """Gives one record of an uncompressed shard other values, under valid checksums."""
+    payloads = list(read_file(str(shard), compressed=False))
+    parsed = parse_example(payloads[index])
+    record = {key: each[0] if isinstance(each, list) else each for key, each in parsed.items()}
+    payloads[index] = encode_example((record | values).items())
+    shard.write_bytes(b"".join(map(frame, payloads)))
