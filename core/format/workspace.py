@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import pydantic
 
+from shardmill import stalls
 from shardmill.format import names
 from shardmill.storage import Storage, paths, storage_for
 
@@ -23,15 +24,19 @@ def run_of(place: str) -> str:
     return place.split("/")[1]
 
 
-class Bulletin(pydantic.BaseModel):
+class News(pydantic.BaseModel):
     """`rows` are to be read. `reused`, `rejected` and `late_warnings` come once they have been.
 
     Attributes:
+        rows: None until the plan is made.
+        is_idle: the job has found nothing to do.
         resumed_runs: those that have finished some of the same work.
         is_committing: the job has reached its commit, which may itself change the dataset.
     """
 
-    rows: int = 0
+    rows: int | None = None
+    is_idle: bool = False
+    vanished: int = 0
     reused: int = 0
     rejected: int = 0
     notes: tuple[str, ...] = ()
@@ -108,17 +113,17 @@ class Workspace:
         return self.path(f"{self.folder}.ticket")
 
     @property
-    def bulletin(self) -> str:
+    def news_file(self) -> str:
         """What the job tells its launcher. If there is one, this outlasts the folder."""
-        return self.path(self.folder + (".bulletin" if self.has_launcher else "/bulletin"))
+        return self.path(self.folder + (".news" if self.has_launcher else "/news"))
 
     @property
     def rejects(self) -> str:
         return self.path(f"{self.folder}/rejects")
 
     @property
-    def salvage(self) -> str:
-        return self.path(f"{self.folder}/salvage")
+    def rows(self) -> str:
+        return self.path(f"{self.folder}/rows")
 
     @property
     def arrays(self) -> str:
@@ -129,14 +134,18 @@ class Workspace:
         """Where a source that was given in memory is saved."""
         return self.path(f"{self.folder}/source")
 
-    def news(self) -> Bulletin | None:
+    def news(self) -> News | None:
         try:
-            return Bulletin.model_validate_json(self.storage.read(self.bulletin))
+            return News.model_validate_json(self.storage.read(self.news_file))
         except FileNotFoundError:
             return None
 
     def post(self, **news: Any) -> None:
-        data = (self.news() or Bulletin()).model_copy(update=news).model_dump_json().encode()
+        """Tells the launcher. With none to show them, warnings go to the log."""
+        if not self.has_launcher:
+            for warning in (*news.get("warnings", ()), *news.get("late_warnings", ())):
+                stalls.warn(warning)
+        data = (self.news() or News()).model_copy(update=news).model_dump_json().encode()
         # A later launcher clears the draft away if this job's own is gone, and then nobody listens.
         with contextlib.suppress(FileNotFoundError):
-            self.storage.write(self.bulletin, data, durable=False)
+            self.storage.write(self.news_file, data, durable=False)
