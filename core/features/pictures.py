@@ -129,6 +129,7 @@ class ImageFeature(EncodedFeature):
         _require_shape(field, shape, ingredients)
         data = images.picture.encode_picture(picture, self.format, quality)
         if data is picture.original and (stored := _file_shape(data, field)) != shape:
+            _require_shape(field, stored, ingredients)
             fix = "A step that changes `pixels` has to set `original` to None."
             raise _misshapen(field, stored, ingredients, f"its picture is {shape_text(shape)}", fix)
         return data

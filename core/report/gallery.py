@@ -12,12 +12,7 @@ from shardmill.features.layout import Layout
 from shardmill.images.arrays import Pixels
 from shardmill.images.encode import encode_pixels
 from shardmill.report.copies import Copies, CopySet
-from shardmill.report.survey import (
-    Catalogue,
-    Entry,
-    Positions,
-    draw,
-)
+from shardmill.report.survey import Catalogue, Entry, Positions, sample_of
 
 Item = TypeVar("Item")
 
@@ -71,7 +66,7 @@ def make_gallery(catalogue: Catalogue, copies: Copies) -> Gallery:
     lines = max(4 // len(groups), 1)
     wanted = max(lines * (_THUMBNAILS_ACROSS // per_record), 2)
     per_row = min(wanted, _SAMPLE_THUMBNAILS // (per_record * len(groups)))
-    samples = [draw(positions, per_row).tolist() for _, positions in groups]
+    samples = [sample_of(positions, per_row).tolist() for _, positions in groups]
     identical, near = (
         [
             (each, [copy.position for copy in each.most_telling(_COPIES_OF_A_SET)])

@@ -1,7 +1,6 @@
 """Fills in the template and writes the page, never over a file that is not a report."""
 
 from dataclasses import dataclass
-from functools import cache
 from importlib import metadata
 from typing import Any, NamedTuple
 
@@ -64,7 +63,7 @@ def write_report(
         catalogue = Catalogue(dataset)
         survey = take_survey(catalogue, sample, on_progress)
         copies = find_copies(catalogue, survey)
-        page = names.REPORT_START + b"\n" + render_page(catalogue, survey, copies).encode()
+        page = names.REPORT_START + b"\n" + _render(catalogue, survey, copies).encode()
 
     # Reading may have taken minutes.
     if read_info(dataset.folder).generation != dataset.info.generation:
@@ -85,27 +84,7 @@ def _require_replaceable(path: str) -> None:
         )
 
 
-def render_page(catalogue: Catalogue, survey: Survey, copies: Copies) -> str:
-    info = catalogue.info
-    return (
-        _environment()
-        .get_template("page.html")
-        .render(
-            name=paths.name(catalogue.dataset.folder),
-            version=metadata.version("shardmill"),
-            info=info,
-            images=info.layout.photos,
-            survey=survey,
-            copies=copies,
-            balance=class_balance(info),
-            rejects=rejects_by_reason(catalogue.dataset),
-            gallery=make_gallery(catalogue, copies),
-        )
-    )
-
-
-@cache
-def _environment() -> jinja2.Environment:
+def _render(catalogue: Catalogue, survey: Survey, copies: Copies) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("shardmill.report"),
         autoescape=True,
@@ -115,7 +94,17 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         bytes=byte_size, clip=_clip, counted=counted, evenly=evenly, n="{:,}".format
     )
-    return environment
+    return environment.get_template("page.html").render(
+        name=paths.name(catalogue.dataset.folder),
+        version=metadata.version("shardmill"),
+        info=catalogue.info,
+        images=catalogue.info.layout.photos,
+        survey=survey,
+        copies=copies,
+        balance=_class_balance(catalogue.info),
+        rejects=_rejects_by_reason(catalogue.dataset),
+        gallery=make_gallery(catalogue, copies),
+    )
 
 
 def _clip(text: str, most: int = 80) -> str:
@@ -124,7 +113,7 @@ def _clip(text: str, most: int = 80) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) :]}"
 
 
-def class_balance(info: DatasetInfo) -> Balance:
+def _class_balance(info: DatasetInfo) -> Balance:
     labelled = {name: split.classes for name, split in info.splits.items() if split.classes}
     splits = list(labelled)[:_MAX_SPLITS]
     rows = [
@@ -136,7 +125,7 @@ def class_balance(info: DatasetInfo) -> Balance:
     return Balance(splits, rows, ranked, gaps)
 
 
-def rejects_by_reason(dataset: Published) -> list[Reason]:
+def _rejects_by_reason(dataset: Published) -> list[Reason]:
     rejects = dataset.rejects(["row", "id", "reason", "detail"])
     if rejects is None:
         return []

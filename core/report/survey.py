@@ -71,7 +71,7 @@ class Catalogue:
         return {field.key: field.feature.decode(field, values) for field in self.info.layout.fields}
 
 
-def draw(among: Positions | int, most: int) -> Positions:
+def sample_of(among: Positions | int, most: int) -> Positions:
     """Up to `most` positions, ascending. They are random, but the same on every run."""
     count = among if isinstance(among, int) else len(among)
     return np.sort(np.random.default_rng(count).choice(among, min(most, count), replace=False))
@@ -171,7 +171,7 @@ def take_survey(catalogue: Catalogue, most: int, on_progress: OnProgress) -> Sur
         pixels = record[images[0].key]
         return _Observation(moments, (pixels.shape[1], pixels.shape[0]), look_of(pixels))
 
-    positions = draw(len(catalogue), most)
+    positions = sample_of(len(catalogue), most)
     survey = Survey(positions, {}, Counter(), np.empty(len(positions), LOOK) if images else None)
     threads = min(os.cpu_count() or 1, _MAX_THREADS)
     for index, seen in enumerate(map_ahead(observe, catalogue.payloads(positions), threads)):
