@@ -1,15 +1,18 @@
-"""Chooses the records that the page shows, and draws them."""
+"""Chooses the records that the page shows, and makes their thumbnails."""
 
-from collections.abc import Sequence
+import base64
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow.compute as pc
 
-from shardmill.report.catalogue import Catalogue, Entry, Positions, draw
+from shardmill.features.layout import Layout
+from shardmill.images.arrays import Pixels
+from shardmill.images.encode import encode_pixels
 from shardmill.report.copies import Copies, CopySet
-from shardmill.report.thumbnails import Thumbnail, pictured_fields, thumbnails_of
+from shardmill.report.survey import Catalogue, Entry, Positions, sample_of
 
 Item = TypeVar("Item")
 
@@ -20,6 +23,20 @@ _COPIES_OF_A_SET = 3
 
 _MAX_ROWS = 40
 _THUMBNAILS_ACROSS = 8
+
+# With the number of thumbnails, this bounds the page's size whatever the pictures hold.
+_MAX_BYTES = 8000
+_SIDE = 128
+_MAX_PER_RECORD = 8
+
+
+class Thumbnail(NamedTuple):
+    """`blocky` ones are so small that the page shows their pixels as squares."""
+
+    key: str
+    detail: str
+    uri: str
+    blocky: bool
 
 
 class Tile(NamedTuple):
@@ -45,11 +62,11 @@ class Gallery:
 def make_gallery(catalogue: Catalogue, copies: Copies) -> Gallery:
     layout = catalogue.info.layout
     groups = _classes(catalogue) or _splits(catalogue)
-    per_record = max(len(pictured_fields(layout)), 1)
+    per_record = len(layout.drawn[:_MAX_PER_RECORD]) or 1
     lines = max(4 // len(groups), 1)
     wanted = max(lines * (_THUMBNAILS_ACROSS // per_record), 2)
     per_row = min(wanted, _SAMPLE_THUMBNAILS // (per_record * len(groups)))
-    samples = [draw(positions, per_row).tolist() for _, positions in groups]
+    samples = [sample_of(positions, per_row).tolist() for _, positions in groups]
     identical, near = (
         [
             (each, [copy.position for copy in each.most_telling(_COPIES_OF_A_SET)])
@@ -59,7 +76,7 @@ def make_gallery(catalogue: Catalogue, copies: Copies) -> Gallery:
     )
 
     shown = np.unique(np.concatenate([*samples, *(picks for _, picks in identical + near)]))
-    drawn = (thumbnails_of(catalogue.decode(each), layout) for each in catalogue.payloads(shown))
+    drawn = ([*_thumbnails(catalogue.decode(each), layout)] for each in catalogue.payloads(shown))
     tiles = dict(zip(shown.tolist(), map(Tile, catalogue.entries(shown), drawn), strict=True))
 
     def side_by_side(positions: list[int]) -> list[Tile]:
@@ -108,3 +125,23 @@ def _splits(catalogue: Catalogue) -> list[tuple[str, Positions]]:
     ends = np.cumsum([split.records for split in splits.values()])
     groups = zip(splits, np.split(np.arange(len(catalogue)), ends[:-1]), strict=True)
     return evenly([(name, positions) for name, positions in groups if len(positions)], _MAX_ROWS)
+
+
+def _thumbnails(record: Mapping[str, Any], layout: Layout) -> Iterator[Thumbnail]:
+    photos = [record[field.key] for field in layout.photos]
+    for field in layout.drawn[:_MAX_PER_RECORD]:
+        if drawing := field.feature.draw(field, record[field.key], photos, _SIDE):
+            pixels, detail = drawing
+            uri = next(
+                f"data:image/{format};base64,{base64.b64encode(data).decode()}"
+                for format, data in _encodings(pixels)
+                if len(data) <= _MAX_BYTES
+            )
+            yield Thumbnail(field.key, detail, uri, blocky=max(pixels.shape[:2]) <= _SIDE // 2)
+
+
+def _encodings(pixels: Pixels) -> Iterator[tuple[str, bytes]]:
+    """From the best to the smallest."""
+    yield "png", encode_pixels(pixels, "png", 100)
+    for quality in (88, 70, 40, 15, 1):
+        yield "jpeg", encode_pixels(pixels, "jpeg", quality)

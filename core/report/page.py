@@ -1,40 +1,90 @@
-"""Fills in the template."""
+"""Fills in the template and writes the page, never over a file that is not a report."""
 
-from functools import cache
+from dataclasses import dataclass
 from importlib import metadata
+from typing import Any, NamedTuple
 
 import jinja2
+import pyarrow.compute as pc
 
-from shardmill.report.catalogue import Catalogue
-from shardmill.report.copies import Copies
+from shardmill.errors import UsageError
+from shardmill.format import names
+from shardmill.format.info import DatasetInfo, read_info
+from shardmill.format.published import Published
+from shardmill.report.copies import Copies, find_copies
 from shardmill.report.gallery import evenly, make_gallery
-from shardmill.report.survey import Survey, image_fields
-from shardmill.report.tallies import class_balance, rejects_by_reason
-from shardmill.storage import paths
+from shardmill.report.survey import Catalogue, OnProgress, Survey, take_survey
+from shardmill.storage import paths, storage_for
 from shardmill.wording import byte_size, counted, printable
 
+_MAX_SPLITS = 12
+_MAX_CLASSES = 1000
+_REJECTS_OF_A_REASON = 5
 
-def render_page(catalogue: Catalogue, survey: Survey, copies: Copies) -> str:
-    info = catalogue.info
-    return (
-        _environment()
-        .get_template("page.html")
-        .render(
-            name=paths.name(catalogue.dataset.folder),
-            version=metadata.version("shardmill"),
-            info=info,
-            images=image_fields(info.layout),
-            survey=survey,
-            copies=copies,
-            balance=class_balance(info),
-            rejects=rejects_by_reason(catalogue.dataset),
-            gallery=make_gallery(catalogue, copies),
+
+class ClassRow(NamedTuple):
+    name: str
+    records: int
+    by_split: list[int]
+
+
+@dataclass(frozen=True)
+class Balance:
+    """`gaps` counts the classes that one of the labelled splits has no record of."""
+
+    splits: list[str]
+    rows: list[ClassRow]
+    ranked: list[ClassRow]
+    gaps: int
+
+
+class Reason(NamedTuple):
+    name: str
+    rows: int
+    examples: list[dict[str, Any]]
+
+
+class Report(NamedTuple):
+    """`searched` counts the images among which near-duplicates were sought."""
+
+    path: str
+    size: int
+    searched: int
+    copies: Copies
+
+
+def write_report(
+    dataset: Published, out: str | None, sample: int, on_progress: OnProgress
+) -> Report:
+    """Measures at most `sample` records, and calls `on_progress` after each."""
+    path = paths.absolute(out) if out else dataset.path(names.REPORT)
+    _require_replaceable(path)
+    with dataset.unless_changed():
+        catalogue = Catalogue(dataset)
+        survey = take_survey(catalogue, sample, on_progress)
+        copies = find_copies(catalogue, survey)
+        page = names.REPORT_START + b"\n" + _render(catalogue, survey, copies).encode()
+
+    # Reading may have taken minutes.
+    if read_info(dataset.folder).generation != dataset.info.generation:
+        dataset.require_unchanged()
+    _require_replaceable(path)
+    storage_for(path).write(path, page)
+    searched = 0 if survey.looks is None else len(survey.looks) - copies.plain
+    return Report(path, len(page), searched, copies)
+
+
+def _require_replaceable(path: str) -> None:
+    storage = storage_for(path)
+    if storage.is_folder(path):
+        raise UsageError(f"{path} is a folder. Name a file with --out.")
+    if storage.stat(path) and storage.read(path, 0, len(names.REPORT_START)) != names.REPORT_START:
+        raise UsageError(
+            f"{path} exists and is not a shardmill report. Move it, or give another --out."
         )
-    )
 
 
-@cache
-def _environment() -> jinja2.Environment:
+def _render(catalogue: Catalogue, survey: Survey, copies: Copies) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("shardmill.report"),
         autoescape=True,
@@ -44,10 +94,43 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         bytes=byte_size, clip=_clip, counted=counted, evenly=evenly, n="{:,}".format
     )
-    return environment
+    return environment.get_template("page.html").render(
+        name=paths.name(catalogue.dataset.folder),
+        version=metadata.version("shardmill"),
+        info=catalogue.info,
+        images=catalogue.info.layout.photos,
+        survey=survey,
+        copies=copies,
+        balance=_class_balance(catalogue.info),
+        rejects=_rejects_by_reason(catalogue.dataset),
+        gallery=make_gallery(catalogue, copies),
+    )
 
 
 def _clip(text: str, most: int = 80) -> str:
     """Users' text, without control characters. A long one loses its middle."""
     text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) :]}"
+
+
+def _class_balance(info: DatasetInfo) -> Balance:
+    labelled = {name: split.classes for name, split in info.splits.items() if split.classes}
+    splits = list(labelled)[:_MAX_SPLITS]
+    rows = [
+        ClassRow(each.name, each.records, [labelled[name].get(each.name, 0) for name in splits])
+        for each in info.classes
+    ]
+    ranked = evenly(sorted(rows, key=lambda row: -row.records), _MAX_CLASSES)
+    gaps = sum(any(row.name not in counts for counts in labelled.values()) for row in rows)
+    return Balance(splits, rows, ranked, gaps)
+
+
+def _rejects_by_reason(dataset: Published) -> list[Reason]:
+    rejects = dataset.rejects(["row", "id", "reason", "detail"])
+    if rejects is None:
+        return []
+    reasons = []
+    for name in pc.unique(rejects["reason"]).to_pylist():
+        rows = rejects.filter(pc.equal(rejects["reason"], name))
+        reasons.append(Reason(name, len(rows), rows.slice(0, _REJECTS_OF_A_REASON).to_pylist()))
+    return sorted(reasons, key=lambda reason: (-reason.rows, reason.name))

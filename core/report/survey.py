@@ -1,25 +1,146 @@
-"""One pass over a sample of the records, which gathers all that needs their content."""
+"""Reads a dataset's records by position, and measures a sample of them in one pass."""
 
+import itertools
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from io import BytesIO
+from typing import Any, NamedTuple, Self
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from shardmill import features
-from shardmill.features.base import Field
-from shardmill.features.layout import Layout
-from shardmill.report.catalogue import Catalogue, Positions, draw
-from shardmill.report.moments import NO_MOMENTS, Moments
-from shardmill.report.perceptual import LOOK, Looks, look_of
+from shardmill.features.base import Summary
+from shardmill.features.drawing import real_values
+from shardmill.format.published import Published
+from shardmill.report.likeness import LOOK, Looks, look_of
+from shardmill.storage import Span, storage_for
 from shardmill.storage.concurrent import map_ahead
+from shardmill.tfrecord.framing import FRAME_OVERHEAD, DamageError, read_file, read_frames
+from shardmill.tfrecord.messages import parse_example
 
+Positions = NDArray[np.int64]
 OnProgress = Callable[[], object]
 
 # Each thread holds a decoded image, and more would only wait for the interpreter.
 _MAX_THREADS = 8
+
+
+class Entry(NamedTuple):
+    id: str
+    label: str | None
+    split: str
+
+
+class Catalogue:
+    """Positions run through the splits, their shards and their records, in order."""
+
+    def __init__(self, dataset: Published) -> None:
+        self.dataset, self.info = dataset, dataset.info
+        self.table = dataset.records(
+            ["id", "label", "label_name", "split", "digest", "offset", "length"]
+        )
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def entries(self, positions: Positions) -> list[Entry]:
+        rows = self.table.select(["id", "label_name", "split"]).take(positions)
+        return [Entry(*row.values()) for row in rows.to_pylist()]
+
+    def payloads(self, positions: Positions) -> Iterator[bytes]:
+        """Reads the records at ascending positions, and checks each against its checksum."""
+        shards = self.info.shards
+        files = [self.dataset.path(shard.file) for shard in shards]
+        homes = np.searchsorted(np.cumsum([shard.records for shard in shards]), positions, "right")
+        offsets, lengths = (self.table[name].to_numpy()[positions] for name in ("offset", "length"))
+        spans = (
+            Span(files[home], int(offset), int(length))
+            for home, offset, length in zip(homes, offsets, lengths, strict=True)
+        )
+        if not self.info.gzip:
+            yield from map_ahead(_read_plain, spans, storage_for(self.dataset.folder).concurrency)
+            return
+        for path, wanted in itertools.groupby(spans, lambda span: span.path):
+            yield from _read_compressed(path, wanted)
+
+    def decode(self, payload: bytes) -> dict[str, Any]:
+        values = parse_example(payload)
+        return {field.key: field.feature.decode(field, values) for field in self.info.layout.fields}
+
+
+def sample_of(among: Positions | int, most: int) -> Positions:
+    """Up to `most` positions, ascending. They are random, but the same on every run."""
+    count = among if isinstance(among, int) else len(among)
+    return np.sort(np.random.default_rng(count).choice(among, min(most, count), replace=False))
+
+
+def _read_plain(span: Span) -> bytes:
+    data = storage_for(span.path).read(*span)
+    for payload in read_frames(BytesIO(data), span.path, span.offset):
+        return payload
+    raise _ends_early(span)
+
+
+def _read_compressed(path: str, spans: Iterable[Span]) -> Iterator[bytes]:
+    """A GZIP stream has no random access, so this passes through it once."""
+    payloads, end = read_file(path, compressed=True), 0
+    for span in spans:
+        for payload in payloads:
+            end += len(payload) + FRAME_OVERHEAD
+            if end == span.offset + span.size:
+                yield payload
+                break
+        else:
+            raise _ends_early(span)
+
+
+def _ends_early(span: Span) -> DamageError:
+    return DamageError(span.path, span.offset, "the record that belongs there is missing")
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of `count` finite values in each channel. `spread` is the sum of squared deviations."""
+
+    count: int
+    mean: Any
+    spread: Any
+    not_finite: int = 0
+
+    @classmethod
+    def of(cls, array: NDArray[Any], summary: Summary | None) -> Self:
+        if summary == "photo":
+            count = array.shape[0] * array.shape[1]
+            mean, deviation = cv2.meanStdDev(array)
+            return cls(count, mean.ravel(), np.square(deviation.ravel()) * count)
+        if summary == "flags":
+            return cls(1, array.astype(float), 0.0)
+        values = real_values(array)
+        finite = values[np.isfinite(values)]
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = finite.sum() / max(finite.size, 1)
+            return cls(finite.size, mean, np.square(finite - mean).sum(), values.size - finite.size)
+
+    @property
+    def deviation(self) -> Any:
+        return np.sqrt(self.spread / max(self.count, 1))
+
+    def __add__(self, other: "Moments") -> "Moments":
+        # Chan's update: a sum of squares would lose a small deviation beside a large mean.
+        count = self.count + other.count
+        share = other.count / max(count, 1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            gap = other.mean - self.mean
+            spread = self.spread + other.spread + gap * gap * self.count * share
+            return Moments(
+                count, self.mean + gap * share, spread, self.not_finite + other.not_finite
+            )
+
+
+NO_MOMENTS = Moments(0, 0.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -38,30 +159,19 @@ class _Observation(NamedTuple):
     look: Looks | None = None
 
 
-def image_fields(layout: Layout) -> list[Field]:
-    """The keys that hold a picture. The first is the main image: the one with the most pixels."""
-    fields = [f for f in layout.fields if isinstance(f.feature, features.Image | features.Pixels)]
-    return sorted(fields, key=lambda f: -(f.shape[0] or np.inf) * (f.shape[1] or np.inf))
-
-
 def take_survey(catalogue: Catalogue, most: int, on_progress: OnProgress) -> Survey:
     layout = catalogue.info.layout
-    images = image_fields(layout)
+    images, measured = layout.photos, [field for field in layout.fields if field.feature.summary]
 
     def observe(payload: bytes) -> _Observation:
         record = catalogue.decode(payload)
-        moments = {field.key: Moments.of_pixels(record[field.key]) for field in images}
-        for field in layout.fields:
-            if isinstance(field.feature, features.Array):
-                moments[field.key] = Moments.of_array(record[field.key])
-            elif isinstance(field.feature, features.Attributes):
-                moments[field.key] = Moments(1, record[field.key].astype(float), 0.0)
+        moments = {f.key: Moments.of(record[f.key], f.feature.summary) for f in measured}
         if not images:
             return _Observation(moments)
         pixels = record[images[0].key]
         return _Observation(moments, (pixels.shape[1], pixels.shape[0]), look_of(pixels))
 
-    positions = draw(len(catalogue), most)
+    positions = sample_of(len(catalogue), most)
     survey = Survey(positions, {}, Counter(), np.empty(len(positions), LOOK) if images else None)
     threads = min(os.cpu_count() or 1, _MAX_THREADS)
     for index, seen in enumerate(map_ahead(observe, catalogue.payloads(positions), threads)):

@@ -151,7 +151,7 @@ class ArraySource(Source):
         columns = {name: _as_column(read_whole(files[name]), name) for name in named}
         table = Table(self.location, {_POSITION: ids, **columns}, typed=True)
         where = cells.repeated(self.location, length, pa.large_string())
-        read = {getattr(each, "array", None) or key for key, each in (spec.features or {}).items()}
+        read = {each.blob_name(key) for key, each in (spec.features or {}).items()}
         wanted = read & files.keys() or files.keys()
         arrays = {n: file for n, file in files.items() if n in wanted and is_storable(file.dtype)}
         implied = {"label_type": spec.label_type if spec.label_column else "none", "columns": text}

@@ -11,10 +11,7 @@ import pyarrow.compute as pc
 from shardmill import hashing
 from shardmill.errors import UsageError
 from shardmill.features.base import Context
-from shardmill.features.layout import (
-    Layout,
-    listed_features,
-)
+from shardmill.features.layout import Layout
 from shardmill.format.info import FunctionInfo
 from shardmill.format.published import Published
 from shardmill.format.snapshot import Replaced
@@ -25,6 +22,7 @@ from shardmill.sources import numbers, splitting
 from shardmill.sources.classes import given_classes
 from shardmill.sources.columns import Choices, choose_columns, label_cells
 from shardmill.sources.labels import LabelReader, Labels
+from shardmill.sources.layout import listed_features
 from shardmill.sources.source import Part, Parts
 from shardmill.spec import Spec
 from shardmill.tables import cells

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError, UsageError
+from shardmill.features.precision import to_numbers
 from shardmill.model.rows import GROUP_SEPARATOR
-from shardmill.sources.numbers import are_numbers, to_numbers, whole_number, with_points
+from shardmill.sources.numbers import are_numbers, whole_number, with_points
 from shardmill.sources.source import Parts
 from shardmill.spec.options import SplitOptions
 from shardmill.tables import cells

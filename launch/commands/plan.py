@@ -75,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _with_features(source: str, spec: Spec, roles: frozenset[str]) -> Spec:
     """Spells out the record that the options and the source come to."""
-    from shardmill.features.layout import listed_features
+    from shardmill.sources.layout import listed_features
     from shardmill.sources.loading import read_source
 
     manifest = read_source(source, spec, roles=roles)
