@@ -15,8 +15,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from shardmill.storage import storage_for
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import map_ahead, storage_for
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 

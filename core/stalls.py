@@ -21,7 +21,6 @@ ADVICE = "The run keeps waiting. If you stop it and run it again, finished work 
 
 # Looks are counted, and not seconds, so that the time a run spends suspended is no stall.
 _LOOKS = 12
-_FILE_MODULES = ("shardmill.storage.", "shardmill.storage.versions")
 
 _turn = threading.Lock()
 _listeners: list[Callable[[str], object] | None] = []
@@ -117,6 +116,6 @@ def _files_in_use(thread: int) -> Iterator[str]:
         if module.startswith("shardmill."):
             values = dict(frame.f_locals)
             names = [each.name for each in values.values() if isinstance(each, io.BufferedReader)]
-            if module.startswith(_FILE_MODULES):
+            if module.startswith("shardmill.storage"):
                 names = [values.get("path"), values.get("folder"), *names]
             yield from (name for name in names if isinstance(name, str))

@@ -7,7 +7,7 @@ import apache_beam as beam
 
 from shardmill import transforms
 from shardmill.pipelines.job import Job
-from shardmill.storage.versions import Version
+from shardmill.storage import Version
 from shardmill.transforms.plumbing import name_run
 from shardmill.transforms.stores import using_stores
 

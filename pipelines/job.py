@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from shardmill.spec import Spec
-    from shardmill.storage.versions import Version
+    from shardmill.storage import Version
 
 
 @dataclass(frozen=True)

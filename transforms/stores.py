@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from shardmill import stalls
-from shardmill.storage import throttling
-from shardmill.storage.access import Access
+from shardmill.storage import pacing
+from shardmill.storage.store import Access
 from shardmill.transforms import beam_internals
 
 # The name under which Beam's own Cloud Storage client reports to Dataflow.
@@ -46,5 +46,5 @@ def stores_in_use(access: Access) -> Iterator[None]:
         counted, total = math.ceil(total), total + seconds
         add(math.ceil(total) - counted)
 
-    with throttling.reported_to(count), stalls.watching_files():
+    with pacing.throttling_reported_to(count), stalls.watching_files():
         yield

@@ -10,7 +10,7 @@ from shardmill.format.staging import StagedShard
 from shardmill.format.workspace import Workspace
 from shardmill.model.samples import Record
 from shardmill.storage import paths
-from shardmill.storage.access import Access
+from shardmill.storage.store import Access
 from shardmill.transforms import beam_internals
 from shardmill.transforms.plumbing import Spread, workspace_for
 from shardmill.transforms.stores import stores_in_use, using_stores

@@ -13,8 +13,7 @@ from shardmill.format.snapshot import Snapshot
 from shardmill.format.workspace import Workspace
 from shardmill.sources.loading import load_source
 from shardmill.spec import Spec
-from shardmill.storage import storage_for
-from shardmill.storage.versions import Version
+from shardmill.storage import Version, storage_for
 from shardmill.wording import counted, first_few
 
 _RECORD_FILE = re.compile(r"[^.].*\.tfrec", re.IGNORECASE)

@@ -18,8 +18,7 @@ from shardmill.format.published import Published
 from shardmill.format.snapshot import Snapshot
 from shardmill.format.staging import crc_of, stage_file
 from shardmill.format.workspace import Workspace
-from shardmill.storage import paths
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import map_ahead, paths
 
 _RENDERERS: dict[str, Callable[[Published], Rendering]] = {
     "index": render_index,

@@ -28,8 +28,7 @@ from shardmill.format.published import damaged_files
 from shardmill.format.snapshot import Snapshot
 from shardmill.format.workspace import Workspace, run_of
 from shardmill.limits import MAX_FILE_BYTES
-from shardmill.storage import paths
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import map_ahead, paths
 
 Result = TypeVar("Result")
 

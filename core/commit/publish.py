@@ -14,7 +14,7 @@ from shardmill.format.ownership import is_marked
 from shardmill.format.published import damaged_files
 from shardmill.format.snapshot import Snapshot
 from shardmill.format.workspace import Workspace
-from shardmill.storage import retry
+from shardmill.storage import pacing
 from shardmill.storage.protocol import LockedError, LostLockError
 from shardmill.wording import first_few
 
@@ -35,7 +35,7 @@ def exclusive(workspace: Workspace) -> Iterator[Snapshot]:
                 runs.issue_ticket(workspace)
                 yield base
             finally:
-                with retry.impatient():
+                with pacing.impatient():
                     runs.retire(workspace)
                     storage.delete(workspace.bulletin)
     except LockedError as error:

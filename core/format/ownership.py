@@ -12,8 +12,7 @@ from shardmill.format import names, runs
 from shardmill.format.spreadsheet import csv_bytes
 from shardmill.format.staging import staged_place
 from shardmill.format.workspace import Workspace
-from shardmill.storage import paths
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import map_ahead, paths
 
 _TFDS_INFO, _TFDS_FEATURES = "dataset_info.json", "features.json"
 _MARKS = {

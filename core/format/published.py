@@ -12,8 +12,7 @@ from shardmill.errors import DataError
 from shardmill.format import names
 from shardmill.format.info import DatasetInfo, FileInfo, find_info, read_info
 from shardmill.format.staging import crc_of, crc_text
-from shardmill.storage import paths, storage_for
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import map_ahead, paths, storage_for
 
 _READ_BYTES = 4 << 20
 

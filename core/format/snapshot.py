@@ -11,7 +11,7 @@ from shardmill.format import names
 from shardmill.format.info import DamagedDescriptionError, DatasetInfo, parse_info
 from shardmill.format.workspace import Workspace
 from shardmill.limits import MAX_FILE_BYTES
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import map_ahead
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import map_ahead
 from shardmill.tfrecord.framing import DamageError, compression_of, read_file
 
 

@@ -8,8 +8,7 @@ from shardmill.format.published import Published
 from shardmill.inspect.saving import save_images
 from shardmill.inspect.schema import Schema
 from shardmill.inspect.values import record_json
-from shardmill.storage import paths, storage_for
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import map_ahead, paths, storage_for
 from shardmill.tfrecord.framing import DamageError, compression_of, read_file
 from shardmill.tfrecord.messages import Message, recognise
 

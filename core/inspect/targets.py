@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from shardmill.errors import DataError
 from shardmill.format import names
 from shardmill.format.published import Published
-from shardmill.read.loose_files import find_files
-from shardmill.storage import paths, storage_for
+from shardmill.storage import find_files, paths, storage_for
 
 
 def find_target(given: Sequence[str]) -> Published | list[str]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from shardmill.storage.versions import Version
+from shardmill.storage import Version
 
 Row = Mapping[str, Any]
 

@@ -18,9 +18,7 @@ from shardmill.model.columns import PREPARED
 from shardmill.model.rows import Listing
 from shardmill.model.samples import Origin, Sample
 from shardmill.model.units import Slot
-from shardmill.storage import FileTooLargeError, Stat, storage_for
-from shardmill.storage.concurrent import map_ahead
-from shardmill.storage.versions import Version, change_time
+from shardmill.storage import FileTooLargeError, Stat, Version, change_time, map_ahead, storage_for
 from shardmill.wording import byte_size
 
 AnyListing = TypeVar("AnyListing", bound=Listing)

@@ -1,8 +1,6 @@
 """Array records in files that have no dataset.json."""
 
-import fnmatch
-import glob
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,35 +10,11 @@ from shardmill.errors import UsageError
 from shardmill.features.base import Field
 from shardmill.features.layout import Layout
 from shardmill.model.arrays import is_storable
-from shardmill.storage import paths, storage_for
-
-
-def find_files(patterns: paths.PathLike | Sequence[paths.PathLike]) -> list[str]:
-    """Takes file names or globs. A name that exists is never read as a glob."""
-    listed = (
-        patterns if isinstance(patterns, Sequence) and not isinstance(patterns, str) else [patterns]
-    )
-    return [file for pattern in listed for file in _matches(paths.absolute(pattern))]
 
 
 def described_layout(description: Mapping[str, Mapping[str, Any]]) -> Layout:
     """Reads `{name: {"dtype": ..., "shape": ...}}`, where the shape is one row's."""
     return Layout(tuple(_field(name, entry) for name, entry in description.items()))
-
-
-def _matches(pattern: str) -> list[str]:
-    storage = storage_for(pattern)
-    if storage.stat(pattern):
-        return [pattern]
-    if paths.scheme(pattern):
-        folder = paths.parent(pattern)
-        names = fnmatch.filter(storage.children(folder), paths.name(pattern))
-        found = [paths.join(folder, name) for name in names]
-    else:
-        found = [path for path in glob.glob(pattern, recursive=True) if storage.stat(path)]
-    if not found:
-        raise UsageError(f"No file matches {pattern}. Check the path.")
-    return sorted(found)
 
 
 def _field(name: str, entry: Mapping[str, Any]) -> Field:

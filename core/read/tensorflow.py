@@ -9,11 +9,11 @@ from shardmill.errors import DataError, UsageError
 from shardmill.features.base import Field
 from shardmill.features.layout import Layout
 from shardmill.format.published import Published
-from shardmill.read.loose_files import described_layout, find_files
+from shardmill.read.loose_files import described_layout
 from shardmill.read.payloads import Order, dataset_payloads, loose_payloads
 from shardmill.read.selection import select_splits
 from shardmill.read.supervision import supervised_view
-from shardmill.storage import paths
+from shardmill.storage import find_files, paths
 from shardmill.tfrecord.framing import is_gzip
 
 _SHUFFLE_RECORDS = 2048

@@ -15,8 +15,7 @@ from shardmill.features.layout import Layout
 from shardmill.format.info import FileInfo, ShardInfo
 from shardmill.format.published import Published, read_tables
 from shardmill.format.staging import crc_text
-from shardmill.storage import storage_for
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import map_ahead, storage_for
 from shardmill.tfrecord.framing import FRAME_OVERHEAD, DamageError, read_opened
 from shardmill.tfrecord.messages import NotAnExampleError, Values, kind_of, parse_example
 

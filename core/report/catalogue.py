@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.format.published import Published
-from shardmill.storage import Span, storage_for
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import Span, map_ahead, storage_for
 from shardmill.tfrecord.framing import FRAME_OVERHEAD, DamageError, read_file, read_frames
 from shardmill.tfrecord.messages import parse_example
 

@@ -14,7 +14,7 @@ from shardmill.features.layout import Layout
 from shardmill.report.catalogue import Catalogue, Positions, draw
 from shardmill.report.moments import NO_MOMENTS, Moments
 from shardmill.report.perceptual import LOOK, Looks, look_of
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import map_ahead
 
 OnProgress = Callable[[], object]
 

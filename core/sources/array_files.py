@@ -21,9 +21,8 @@ from shardmill import hashing
 from shardmill.errors import DataError
 from shardmill.model.blobs import ArrayRows, Blob, Row
 from shardmill.sources.names import is_image_name
-from shardmill.storage import paths, storage_for
+from shardmill.storage import Version, paths, storage_for
 from shardmill.storage.disk import naming
-from shardmill.storage.versions import Version
 
 # What a damaged archive or header raises.
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, SyntaxError, tokenize.TokenError)

@@ -1,13 +1,21 @@
-"""Files and objects, behind one small protocol."""
+"""Files and objects behind one small protocol, and what can be asked of a path on any of them."""
 
+import contextlib
+import fnmatch
 import functools
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from shardmill.errors import UsageError
+from shardmill.errors import DataError, UsageError
 from shardmill.storage import paths
 from shardmill.storage.local import LocalStorage
+from shardmill.storage.pacing import map_ahead
 from shardmill.storage.protocol import FileTooLargeError, LockedError, Span, Stat, Storage
 
-__all__ = ["FileTooLargeError", "LockedError", "Span", "Stat", "Storage", "paths", "storage_for"]
+# Passed on, for those who need nothing else of their modules.
+__all__ = ["FileTooLargeError", "LockedError", "Span", "Stat", "Storage", "map_ahead", "paths"]
 
 _LOCAL = LocalStorage()
 _EXTRAS = {"gs": "gcs", "s3": "s3"}
@@ -46,3 +54,66 @@ def _object_storage(scheme: str) -> Storage:
             f"{scheme}:// paths need the {extra} extra. "
             f'In shardmill\'s folder, run: pip install ".[{extra}]"'
         ) from error
+
+
+class Version(NamedTuple):
+    """A file at one moment. It has no inode number, which can differ between machines."""
+
+    path: str
+    stat: Stat | None
+    changed: int | None
+
+    @classmethod
+    def of(cls, path: str) -> "Version":
+        return cls(path, storage_for(path).stat(path), change_time(path))
+
+    def confirm(self) -> None:
+        if Version.of(self.path) != self:
+            raise DataError(
+                f"{self.path} changed while it was being read, so nothing was committed. Once "
+                "nothing writes to it, run the same command again."
+            ) from None
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """Confirms after the block. A change explains any fault in it, so it is raised instead."""
+        try:
+            yield
+        except Exception:
+            self.confirm()
+            raise
+        self.confirm()
+
+
+def change_time(path: str) -> int | None:
+    """Moves with every write and rename of a local file, and no archive or copy can set it back."""
+    if not path.startswith("/") and paths.scheme(path):
+        return None
+    try:
+        return os.stat(path).st_ctime_ns
+    except (OSError, ValueError):
+        # What the fault means is for the storage to say, which is asked too.
+        return None
+
+
+def find_files(patterns: paths.PathLike | Sequence[paths.PathLike]) -> list[str]:
+    """Takes file names or globs. A name that exists is never read as a glob."""
+    listed = (
+        patterns if isinstance(patterns, Sequence) and not isinstance(patterns, str) else [patterns]
+    )
+    return [file for pattern in listed for file in _matches(paths.absolute(pattern))]
+
+
+def _matches(pattern: str) -> list[str]:
+    storage = storage_for(pattern)
+    if storage.stat(pattern):
+        return [pattern]
+    if paths.scheme(pattern):
+        folder = paths.parent(pattern)
+        names = fnmatch.filter(storage.children(folder), paths.name(pattern))
+        found = [paths.join(folder, name) for name in names]
+    else:
+        found = [path for path in glob.glob(pattern, recursive=True) if storage.stat(path)]
+    if not found:
+        raise UsageError(f"No file matches {pattern}. Check the path.")
+    return sorted(found)

@@ -1,7 +1,12 @@
-"""Writes files whole and durably, also where a mount lacks hard links or cannot sync a folder."""
+"""Writes files whole and durably, and locks them, on whatever a mount lets it use.
+
+Some mounts lack hard links or cannot sync a folder. The kernel lets go of a lock when its process
+ends.
+"""
 
 import contextlib
 import errno
+import fcntl
 import io
 import os
 import shutil
@@ -10,7 +15,7 @@ import uuid
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
-from shardmill.storage.protocol import DRAFT_PREFIX, Span
+from shardmill.storage.protocol import DRAFT_PREFIX, LockedError, LostLockError, Span
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -24,6 +29,9 @@ _CANNOT_SYNC = {
 }
 # FAT's, the coarsest that file systems have.
 _CLOCK_STEP_NANOSECONDS = 2 * 10**9
+
+# A killed run's processes take a moment to end and let go.
+_LOCK_PATIENCE_SECONDS = 0.5
 
 
 class _NamingFile(io.FileIO):
@@ -152,7 +160,7 @@ def copy(span: Span, target: BinaryIO) -> None:
             if not copied:
                 raise OSError(f"{span.path} ends at byte {offset:,}, not at {end:,}")
             offset += copied
-            if copied > 1 << 20:  # so that the disk works while the next stretch is copied
+            if copied > 1 << 20:  # so that the disk works while the next range is copied
                 start_sync(target)
 
 
@@ -163,3 +171,54 @@ def _copy_some(source: int, target: int, offset: int, size: int) -> int:
             if copied := os.copy_file_range(source, target, size, offset):
                 return copied
     return os.write(target, os.pread(source, size, offset))
+
+
+@contextlib.contextmanager
+def turn_in(folder: str) -> Iterator[None]:
+    """Makes a look at a file and a change to it one step, for all who take turns in its folder."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        # Some network file systems lock only files.
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def lock_file(path: str, holder: str) -> Iterator[None]:
+    with _locked(path) as file:
+        try:
+            file.truncate(0)
+            file.write(holder.encode())
+            file.flush()
+            yield
+        finally:
+            if is_held := _has_a_name(file):
+                os.unlink(path)
+    if not is_held:
+        raise LostLockError("whoever deleted its lock")
+
+
+@contextlib.contextmanager
+def _locked(path: str) -> Iterator[BinaryIO]:
+    deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+    while True:
+        with open_for_writing(path, "a+") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    holder = os.pread(file.fileno(), 1000, 0)
+                    raise LockedError(holder.decode(errors="replace")) from None
+                time.sleep(0.05)
+                continue
+            # The last holder may have deleted this file just before letting go of it.
+            if _has_a_name(file):
+                yield file
+                return
+
+
+def _has_a_name(file: BinaryIO) -> bool:
+    return os.fstat(file.fileno()).st_nlink > 0

@@ -20,9 +20,9 @@ from google.auth.exceptions import (
 from google.cloud.storage import Blob, Bucket, Client
 from google.cloud.storage.exceptions import DataCorruption
 
-from shardmill.storage import access, store
+from shardmill.storage import store
+from shardmill.storage.pacing import PassingError
 from shardmill.storage.protocol import DRAFT_PREFIX, Stat
-from shardmill.storage.retry import PassingError
 from shardmill.storage.store import Condition, Key, Page, PastTheEndError, Stored
 
 # The client's own retries would hide that a conditional write was repeated.
@@ -130,7 +130,7 @@ class GcsStore:
             raise PassingError(f"{key} was replaced while it was being read") from None
 
     def _bucket(self, key: Key) -> Bucket:
-        return self._client.bucket(key.bucket, access.project_to_bill(key.bucket_url))
+        return self._client.bucket(key.bucket, store.project_to_bill(key.bucket_url))
 
     @contextlib.contextmanager
     def _blob(self, key: Key, generation: int | None = None) -> Iterator[Blob]:
@@ -201,7 +201,7 @@ def _translated(key: Key) -> Iterator[None]:
         if status == 400 and "requester pays" in str(error).lower():
             raise OSError(
                 f"{key} is in a Requester Pays bucket. To have a project billed for it, set "
-                f"{access.REQUESTER_PAYS}={key.bucket_url}=PROJECT."
+                f"{store.REQUESTER_PAYS}={key.bucket_url}=PROJECT."
             ) from None
         raise store.refusal(key, status, http.client.responses.get(status, "")) from None
     except _BROKEN_CONNECTION as error:

@@ -16,7 +16,7 @@ from typing import NamedTuple, Protocol
 
 import psutil
 
-from shardmill.storage import retry
+from shardmill.storage import pacing
 from shardmill.storage.protocol import LockedError, LostLockError, Stat
 
 RENEW_SECONDS = 3.0
@@ -80,7 +80,7 @@ class Lease:
         self._renewer.join()
         is_lost = False
         # A lock that cannot be deleted lapses, which is no reason to fail a finished run.
-        with contextlib.suppress(OSError), retry.impatient():
+        with contextlib.suppress(OSError), pacing.impatient():
             if (seen := self._look()) and self._is_mine(seen):
                 self._files.delete_version(self._path, seen.version)
             else:
@@ -104,7 +104,7 @@ class Lease:
         return None
 
     def _keep_renewing(self) -> None:
-        retry.give_up_at(self._released)
+        pacing.give_up_at(self._released)
         while not self._released.wait(RENEW_SECONDS):
             # The store may be back before the lease lapses.
             with contextlib.suppress(OSError):

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
-from shardmill.storage import disk, flocks
+from shardmill.storage import disk
 from shardmill.storage.protocol import FileTooLargeError, Span, Stat
 
 _READ_AHEAD_BYTES = 8 << 20
@@ -126,7 +126,7 @@ class LocalStorage:
             os.unlink(path)
 
     def delete_version(self, path: str, version: str) -> None:
-        with contextlib.suppress(FileNotFoundError), flocks.turn_in(os.path.dirname(path)):
+        with contextlib.suppress(FileNotFoundError), disk.turn_in(os.path.dirname(path)):
             if self._version(path) == version:
                 os.unlink(path)
 
@@ -144,7 +144,7 @@ class LocalStorage:
             os.rmdir(folder)
 
     def lock(self, path: str, holder: str) -> contextlib.AbstractContextManager[None]:
-        return flocks.lock_file(path, holder)
+        return disk.lock_file(path, holder)
 
     def _version(self, path: str) -> str | None:
         found = self.stat(path)
@@ -152,7 +152,7 @@ class LocalStorage:
 
     def _rename_if(self, draft: str, path: str, version: str | None) -> bool:
         disk.sync(draft)
-        with flocks.turn_in(os.path.dirname(path)):
+        with disk.turn_in(os.path.dirname(path)):
             if self._version(path) != version:
                 return False
             try:

@@ -7,18 +7,16 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, TypeVar, cast
 
-from shardmill.storage import gzip_encoding, paths
-from shardmill.storage.clients import Clients, Connect
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import paths, streams
 from shardmill.storage.lease import Lease
-from shardmill.storage.object_reader import ObjectReader
-from shardmill.storage.object_writer import PART_BYTES, ObjectWriter
+from shardmill.storage.pacing import map_ahead, retried
 from shardmill.storage.protocol import FileTooLargeError, Span, Stat
-from shardmill.storage.retry import retried
 from shardmill.storage.store import (
     CONNECTIONS,
     ChangedError,
+    Clients,
     Condition,
+    Connect,
     Key,
     Page,
     PastTheEndError,
@@ -28,6 +26,7 @@ from shardmill.storage.store import (
     UnsupportedError,
     missing_bucket,
 )
+from shardmill.storage.streams import PART_BYTES, ObjectReader, ObjectWriter
 
 Result = TypeVar("Result")
 
@@ -81,7 +80,7 @@ class ObjectStorage:
             self._head(path)
             return b""
         data, stored = self._get(path, offset, size)
-        if not gzip_encoding.applies(path, stored.encoding):
+        if not streams.is_gzip_encoded(path, stored.encoding):
             return data
         with self.open(path) as file:
             file.seek(offset)
@@ -91,17 +90,17 @@ class ObjectStorage:
         data, stored = self._get(path, 0, limit + 1)
         if len(data) > limit:
             raise FileTooLargeError(f"{path} has {self._head(path).stat.size:,} bytes")
-        if gzip_encoding.applies(path, stored.encoding):
-            data = gzip_encoding.inflate(path, data, limit)
+        if streams.is_gzip_encoded(path, stored.encoding):
+            data = streams.inflate(path, data, limit)
         return data, stored.stat
 
     def open(self, path: str) -> BinaryIO:
         stored = self._head(path)
         reader = ObjectReader(path, stored.stat, functools.partial(self._get, path))
         file = io.BufferedReader(reader, _READ_BUFFER_BYTES)
-        is_labelled = gzip_encoding.applies(path, stored.encoding)
-        if is_labelled and file.peek().startswith(gzip_encoding.MAGIC):
-            return io.BufferedReader(gzip_encoding.InflatingReader(path, file))
+        is_labelled = streams.is_gzip_encoded(path, stored.encoding)
+        if is_labelled and file.peek().startswith(streams.GZIP_MAGIC):
+            return io.BufferedReader(streams.InflatingReader(path, file))
         return file
 
     def create(self, path: str) -> BinaryIO:

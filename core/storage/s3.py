@@ -14,9 +14,9 @@ from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 from urllib3.exceptions import HTTPError
 
-from shardmill.storage import access, store
+from shardmill.storage import store
+from shardmill.storage.pacing import PassingError, ThrottledError
 from shardmill.storage.protocol import Stat
-from shardmill.storage.retry import PassingError, ThrottledError
 from shardmill.storage.store import ChangedError, Condition, Key, Page, Stored
 
 # These come with a status that otherwise means a lasting fault, or even success.
@@ -170,7 +170,7 @@ class _MultipartUpload:
 
 
 def _bucket(key: Key) -> dict[str, str]:
-    payer = "requester" if access.is_paid_for(key.bucket_url) else None
+    payer = "requester" if store.is_paid_for(key.bucket_url) else None
     return _given(Bucket=key.bucket, RequestPayer=payer)
 
 

@@ -1,10 +1,15 @@
-"""The few requests that an object store must answer for `ObjectStorage` to be built on it."""
+"""The few requests that an object store must answer, and the credentials that they go with."""
 
 import errno
+import functools
+import os
+import re
+import threading
 from typing import NamedTuple, Protocol
 
+from shardmill.errors import UsageError
+from shardmill.storage.pacing import PassingError, ThrottledError
 from shardmill.storage.protocol import Stat
-from shardmill.storage.retry import PassingError, ThrottledError
 
 # Requests in flight, and so connections kept open, in one process.
 CONNECTIONS = 32
@@ -12,6 +17,15 @@ CONNECT_SECONDS = 10
 SILENCE_SECONDS = 30
 # Every name in a dataset may be written again, so no cache may keep what it holds.
 CACHE_CONTROL = "no-store"
+
+ANONYMOUS = "SHARDMILL_ANONYMOUS"
+REQUESTER_PAYS = "SHARDMILL_REQUESTER_PAYS"
+
+_ENTRY = re.compile(r"(?P<bucket>(?:s3|gs)://[\w.-]+)/?(?:=(?P<project>[\w.:-]+))?")
+_FORMS = {
+    ANONYMOUS: "s3://BUCKET or gs://BUCKET",
+    REQUESTER_PAYS: "s3://BUCKET or gs://BUCKET=PROJECT_TO_BILL",
+}
 
 
 class Key(NamedTuple):
@@ -137,3 +151,115 @@ def refusal(key: Key, status: int, code: str) -> OSError:
 def missing_bucket(key: Key) -> OSError:
     """Not a FileNotFoundError, which would turn every row into a reject and let the run go on."""
     return OSError(f"The bucket {key.bucket_url} does not exist. Check its name.")
+
+
+class Access(NamedTuple):
+    """The buckets to read without credentials or to pay for, carried from launcher to workers.
+
+    Each is named, since OUT needs its credentials, and a manifest can lead to anyone's bucket.
+    """
+
+    variables: dict[str, str]  # which hold no secret
+
+    @classmethod
+    def here(cls) -> "Access":
+        return cls({name: os.environ[name] for name in _FORMS if _buckets(name)})
+
+    def adopt(self) -> None:
+        os.environ.update(self.variables)
+
+
+def _is_anonymous(bucket: str) -> bool:
+    return bucket in _buckets(ANONYMOUS)
+
+
+def is_paid_for(bucket: str) -> bool:
+    return bucket in _buckets(REQUESTER_PAYS)
+
+
+def project_to_bill(bucket: str) -> str | None:
+    return _buckets(REQUESTER_PAYS).get(bucket)
+
+
+def _advice(bucket: str) -> str:
+    """What to try when a bucket refuses to be read. S3 does not say that it wants payment."""
+    if _is_anonymous(bucket):
+        return f"No credentials were sent, since {ANONYMOUS} names {bucket}."
+    public = f"If the bucket is public, set {ANONYMOUS}={bucket}."
+    if bucket.startswith("gs://") or is_paid_for(bucket):
+        return public
+    return f"{public} If it is Requester Pays, {REQUESTER_PAYS}={bucket} has it bill your account."
+
+
+def _buckets(variable: str) -> dict[str, str | None]:
+    return _parse(variable, os.environ.get(variable, ""))
+
+
+@functools.cache
+def _parse(variable: str, value: str) -> dict[str, str | None]:
+    buckets = {}
+    for entry in value.replace(",", " ").split():
+        found = _ENTRY.fullmatch(entry)
+        needs_project = variable == REQUESTER_PAYS and entry.startswith("gs://")
+        if not found or bool(found["project"]) != needs_project:
+            raise UsageError(
+                f"{variable} has {entry!r}. Write {_FORMS[variable]}, with commas between buckets."
+            )
+        buckets[found["bucket"]] = found["project"]
+    return buckets
+
+
+class Connect(Protocol):
+    def __call__(self, *, anonymous: bool) -> Store: ...
+
+
+class Clients:
+    """A process's clients for one kind of store: one with credentials, and one without."""
+
+    # Why there are no credentials. Looking for them takes seconds, so it is remembered.
+    _lack: str
+    _has_looked: bool
+
+    def __init__(self, connect: Connect) -> None:
+        self._connect = connect
+        self._forget()
+        # A forked child must not talk over its parent's connections, or inherit a held lock.
+        os.register_at_fork(after_in_child=self._forget)
+
+    def writer(self, key: Key) -> Store:
+        try:
+            with self._connecting:
+                return self._client(anonymous=_is_anonymous(key.bucket_url))
+        except NoCredentialsError as error:
+            raise OSError(str(error)) from None
+
+    def reader(self, key: Key) -> Store:
+        """Someone who has no credentials at all can still read what is public."""
+        with self._connecting:
+            if _is_anonymous(key.bucket_url):
+                return self._client(anonymous=True)
+            if not self._has_looked:
+                try:
+                    self._client(anonymous=False)
+                except NoCredentialsError as error:
+                    self._lack = str(error)
+                self._has_looked = True
+            return self._client(anonymous=bool(self._lack))
+
+    def explain(self, key: Key, refusal: PermissionError) -> PermissionError:
+        """Adds to a refused read the setting that may allow it."""
+        # The next request looks for credentials again, in case the advice has been taken.
+        self._has_looked = False
+        return PermissionError(f"{refusal} {self._lack or _advice(key.bucket_url)}")
+
+    def _client(self, *, anonymous: bool) -> Store:
+        if anonymous not in self._clients:
+            self._clients[anonymous] = self._connect(anonymous=anonymous)
+            # Credentials that a write has found are for reads as well.
+            self._lack = self._lack if anonymous else ""
+        return self._clients[anonymous]
+
+    def _forget(self) -> None:
+        self._clients: dict[bool, Store] = {}
+        self._connecting = threading.Lock()
+        self._lack, self._has_looked = "", False

@@ -10,8 +10,7 @@ from zlib_ng import zlib_ng
 from shardmill.errors import DataError
 from shardmill.format.staging import StagedShard, stage_shard
 from shardmill.format.workspace import Workspace, run_of
-from shardmill.storage import Span
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import Span, map_ahead
 from shardmill.tfrecord.segments import combine_crcs
 from shardmill.write import receipts
 from shardmill.write.pack import Cut, PackedShard

@@ -15,7 +15,7 @@ from shardmill.format.workspace import Workspace, run_of
 from shardmill.model.fetch import contents_differ, stamps_differ
 from shardmill.model.units import Unit
 from shardmill.spec import file_names
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import map_ahead
 from shardmill.write import receipts
 from shardmill.write.plan import Plan
 from shardmill.write.receipts import Receipt

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import shardmill
-from shardmill.storage import retry, storage_for
+from shardmill.storage import pacing, storage_for
 from shardmill.transforms import samples
 
 from support import builds
@@ -178,7 +178,7 @@ def test_beams_own_sharding(server, source, images, out):
 
 
 def test_passing_faults_are_retried(server, few, out, tmp_path, monkeypatch):
-    monkeypatch.setattr(retry, "PAUSE_SECONDS", (0.01,) * 9)
+    monkeypatch.setattr(pacing, "PAUSE_SECONDS", (0.01,) * 9)
     with proxy_to(server.port) as proxy, Server(server.scheme, proxy.server_port).in_use():
         for name in ("18.csv", "007.jpg", "pieces", "receipts", "staged", "dataset.json", "lock"):
             proxy.inject(503, "hang up", "lose answer", on=name)

@@ -7,7 +7,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from shardmill.storage import Span, object_writer, storage_for
+from shardmill.storage import Span, storage_for, streams
 
 from storage.contract import noise
 from support import builds, photos, services
@@ -120,7 +120,7 @@ def test_a_server_that_wants_equal_parts_gets_them(root, proxy):
 
 @on_s3
 def test_a_file_too_large_for_equal_parts_says_so(root, proxy, monkeypatch):
-    monkeypatch.setattr(object_writer, "_PARTS_PER_DOUBLING", 1)
+    monkeypatch.setattr(streams, "_PARTS_PER_DOUBLING", 1)
     proxy.rule = services.s3_equal_parts()
     with pytest.raises(OSError, match=r"large: .*R2.*--max-shard-size"):
         storage_for(root).write(f"{root}/large", bytes(17 << 20))

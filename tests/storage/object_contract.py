@@ -14,10 +14,9 @@ import numpy as np
 import pytest
 
 from shardmill.sources.array_files import find_arrays, unpack_arrays
-from shardmill.storage import FileTooLargeError, Span, lease, objects, retry
-from shardmill.storage.concurrent import map_ahead
-from shardmill.storage.object_writer import PART_BYTES
+from shardmill.storage import FileTooLargeError, Span, lease, map_ahead, objects, pacing
 from shardmill.storage.protocol import LostLockError
+from shardmill.storage.streams import PART_BYTES
 
 from storage.contract import DIGITS, StorageContract, noise
 from support import services
@@ -55,7 +54,7 @@ class ObjectStoreContract(StorageContract):
 
     @pytest.fixture
     def root(self, server, proxy, monkeypatch):
-        monkeypatch.setattr(retry, "PAUSE_SECONDS", (0.001,) * 4)
+        monkeypatch.setattr(pacing, "PAUSE_SECONDS", (0.001,) * 4)
         monkeypatch.setattr(lease, "RENEW_SECONDS", 0.1)
         proxy.reset()
         yield f"{server.new_bucket()}/root"
@@ -112,7 +111,7 @@ class ObjectStoreContract(StorageContract):
     def test_throttling_is_outlasted_but_not_for_ever(self, storage, proxy, digits, monkeypatch):
         proxy.inject(*[429] * 12, 500, 500, on="digits")
         assert storage.read(digits) == DIGITS
-        monkeypatch.setattr(retry, "THROTTLED_PAUSES", 2)
+        monkeypatch.setattr(pacing, "THROTTLED_PAUSES", 2)
         proxy.inject(*[429] * 7, on="digits")
         with pytest.raises(OSError, match=r"429.*after 7 attempts.*fewer workers"):
             storage.read(digits)

@@ -7,7 +7,7 @@ import pytest
 from shardmill import storage
 from shardmill.errors import UsageError
 from shardmill.storage import storage_for
-from shardmill.storage.access import Access
+from shardmill.storage.store import Access
 
 
 def test_an_unknown_scheme_is_refused():

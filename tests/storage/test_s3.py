@@ -6,8 +6,7 @@ from apache_beam.metrics import MetricsFilter
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from shardmill import Spec, transforms
-from shardmill.storage import throttling
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import map_ahead, pacing
 from shardmill.storage.objects import ObjectStorage
 from shardmill.storage.s3 import S3Store
 
@@ -138,7 +137,7 @@ class TestS3Storage(ObjectStoreContract):
         _, units = manifests | transforms.PlanShards(spec)
         units | transforms.ReadImages()
         monkeypatch.delenv("SHARDMILL_REQUESTER_PAYS")
-        monkeypatch.setattr(throttling, "_paused_until", 0.0)
+        monkeypatch.setattr(pacing, "_paused_until", 0.0)
         proxy.inject(429, on="list-type")
         proxy.inject(429, 429, on="/root/cat/")
         wanted = MetricsFilter().with_namespace("gcsio").with_name("cumulativeThrottlingSeconds")

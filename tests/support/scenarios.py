@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from shardmill import load
-from shardmill.storage import storage_for
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import map_ahead, storage_for
 
 from support.builds import shardmill, tree
 from support.comparisons import described, upload

@@ -1,23 +1,30 @@
-"""Writes an object of any size, holding one part of it in memory."""
+"""Objects of any size as streams, of which little is held in memory."""
 
 import contextlib
+import errno
 import functools
+import gzip
 import io
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+import zlib
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, BinaryIO
 
-from shardmill.storage.protocol import Span
-from shardmill.storage.retry import impatient, retried
-from shardmill.storage.store import Condition, Key, Store, Upload
+from shardmill.storage.pacing import impatient, retried
+from shardmill.storage.protocol import FileTooLargeError, Span, Stat
+from shardmill.storage.store import ChangedError, Condition, Key, Store, Stored, Upload
 
 if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
+    from _typeshed import ReadableBuffer, WriteableBuffer
 
 # The most that Google's client sends in a single request.
 PART_BYTES = 8 << 20
 _COPY_BYTES = 512 << 20
 # S3 takes 10,000 parts. Doubling their size this often leaves room for 5 TB.
 _PARTS_PER_DOUBLING = 1000
+
+GZIP_MAGIC = b"\x1f\x8b"
+_DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile)
+_CHUNK_BYTES = 1 << 20
 
 
 class ObjectWriter(io.BufferedIOBase):
@@ -118,3 +125,98 @@ class ObjectWriter(io.BufferedIOBase):
             # Parts left behind cost only storage, and must not hide how the write itself went.
             with contextlib.suppress(OSError), impatient():
                 retried(upload.clean_up)
+
+
+class ObjectReader(io.RawIOBase):
+    """Makes a request for each read, so it belongs behind a buffer."""
+
+    def __init__(
+        self, path: str, opened: Stat, get: Callable[[int, int], tuple[bytes, Stored]]
+    ) -> None:
+        self.name = path
+        self._opened = opened
+        self._get = get
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        starts = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._opened.size}
+        if (position := starts[whence] + offset) < 0:
+            raise OSError(errno.EINVAL, "Cannot seek to before the start", self.name)
+        self._position = position
+        return position
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer).cast("B")
+        data = self._take(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return self._take(self._opened.size)
+
+    def _take(self, most: int) -> bytes:
+        size = min(most, self._opened.size - self._position)
+        if size <= 0:
+            return b""
+        data, found = self._get(self._position, size)
+        if found.stat.version != self._opened.version:
+            raise ChangedError(f"{self.name} was replaced while it was being read.")
+        self._position += len(data)
+        return data
+
+
+def is_gzip_encoded(path: str, encoding: str) -> bool:
+    """Such an object stands for what it inflates to, unless its name promises gzip's own bytes."""
+    return "gzip" in encoding.lower() and not path.lower().endswith((".gz", ".gzip"))
+
+
+def inflate(path: str, stored: bytes, limit: int) -> bytes:
+    """Bytes that do not inflate come back as they are, for their decoder to take or reject."""
+    content = io.BytesIO()
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(stored)) as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                if content.tell() + len(chunk) > limit:
+                    raise FileTooLargeError(f"{path} inflates to more than {limit:,} bytes")
+                content.write(chunk)
+    except _DAMAGE:
+        return stored
+    return content.getvalue()
+
+
+class InflatingReader(io.RawIOBase):
+    """Holds little in memory, so a seek backwards starts again from the first byte."""
+
+    def __init__(self, path: str, stored: BinaryIO) -> None:
+        self.name = path
+        self._content = gzip.GzipFile(fileobj=stored, mode="rb")
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        with self._naming_damage():
+            return self._content.seek(offset, whence)
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        with self._naming_damage():
+            return self._content.readinto(buffer)
+
+    @contextlib.contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except _DAMAGE as error:
+            raise OSError(
+                f"{self.name} has Content-Encoding: gzip, and is truncated or damaged ({error}). "
+                "Upload it again."
+            ) from None

@@ -1,16 +1,18 @@
-"""Repeats a request whose fault may pass."""
+"""Paces requests: many in flight, and repeated when a fault may pass or a server throttles."""
 
 import contextlib
 import itertools
+import os
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import TypeVar
 
-from shardmill.storage import throttling
-
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # The longest pause after each failed attempt: a minute in all, or 45 seconds on average.
@@ -20,6 +22,15 @@ THROTTLED_PAUSES = 38
 
 _is_patient = ContextVar("is_patient", default=True)
 _called_off: ContextVar[threading.Event | None] = ContextVar("called_off", default=None)
+
+Listener = Callable[[float], None]
+
+_listeners: list[Listener] = []
+_paused_until = 0.0
+_lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 class PassingError(OSError):
@@ -48,7 +59,7 @@ def retried(request: Callable[[], Result]) -> Result:
         # Jitter, so that workers that were turned away together do not return together.
         pause = random.uniform(longest / 2, longest)
         if is_throttled:
-            throttling.note_pause(pause)
+            note_pause(pause)
         if (called_off := _called_off.get()) is None:
             time.sleep(pause)
         elif called_off.wait(pause):
@@ -68,3 +79,47 @@ def impatient() -> Iterator[None]:
         yield
     finally:
         _is_patient.reset(token)
+
+
+@contextlib.contextmanager
+def throttling_reported_to(listener: Listener) -> Iterator[None]:
+    """The newest listener gets the seconds, from any thread, as each pause begins."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
+def note_pause(seconds: float) -> None:
+    """Time in which several requests pause together counts once."""
+    global _paused_until
+    with _lock:
+        start = time.monotonic()
+        added = start + seconds - max(start, _paused_until)
+        if added > 0:
+            _paused_until = start + seconds
+            for listener in _listeners[-1:]:
+                listener(added)
+
+
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], concurrency: int
+) -> Iterator[Result]:
+    """Like `map`, in order, with at most `concurrency` results running or waiting."""
+    if concurrency <= 1:
+        yield from map(function, items)
+        return
+    is_over = threading.Event()
+    with ThreadPoolExecutor(concurrency, initializer=give_up_at, initargs=(is_over,)) as pool:
+        pending: deque[Future[Result]] = deque()
+        try:
+            for item in items:
+                if len(pending) == concurrency:
+                    yield pending.popleft().result()
+                pending.append(pool.submit(function, item))
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            # After an error or Ctrl-C, nobody wants to wait out the others' retries.
+            is_over.set()

@@ -5,8 +5,8 @@ from unittest import mock
 
 import pytest
 
-from shardmill.storage import retry, throttling
-from shardmill.storage.retry import PassingError, ThrottledError
+from shardmill.storage import pacing
+from shardmill.storage.pacing import PassingError, ThrottledError
 
 
 class Clock:
@@ -22,9 +22,8 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(retry, "time", clock)
-    monkeypatch.setattr(throttling, "time", clock)
-    monkeypatch.setattr(throttling, "_paused_until", 0.0)
+    monkeypatch.setattr(pacing, "time", clock)
+    monkeypatch.setattr(pacing, "_paused_until", 0.0)
     return clock
 
 
@@ -33,13 +32,17 @@ def clock(monkeypatch):
     [
         (PassingError, contextlib.nullcontext, 30, 61),
         (ThrottledError, contextlib.nullcontext, 600, 1201),
-        (ThrottledError, retry.impatient, 30, 61),
+        (ThrottledError, pacing.impatient, 30, 61),
     ],
 )
 def test_only_throttling_is_waited_out_and_reported(clock, fault, manner, least, most):
     started, reported = clock.now, []
-    with throttling.reported_to(reported.append), manner(), pytest.raises(OSError, match="Gave up"):
-        retry.retried(mock.Mock(side_effect=fault))
+    with (
+        pacing.throttling_reported_to(reported.append),
+        manner(),
+        pytest.raises(OSError, match="Gave up"),
+    ):
+        pacing.retried(mock.Mock(side_effect=fault))
     waited = clock.now - started
     assert least <= waited <= most
     assert sum(reported) == pytest.approx(waited if fault is ThrottledError else 0)
@@ -47,10 +50,10 @@ def test_only_throttling_is_waited_out_and_reported(clock, fault, manner, least,
 
 def test_a_pause_is_counted_once(clock):
     outer, inner = [], []
-    with throttling.reported_to(outer.append):
-        with throttling.reported_to(inner.append):
+    with pacing.throttling_reported_to(outer.append):
+        with pacing.throttling_reported_to(inner.append):
             for seconds in (10, 4, 12):
-                throttling.note_pause(seconds)
+                pacing.note_pause(seconds)
         clock.sleep(100)
-        throttling.note_pause(3)
+        pacing.note_pause(3)
     assert (inner, outer) == ([10, 2], [3])
