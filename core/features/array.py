@@ -9,7 +9,7 @@ from shardmill.errors import UsageError, suggest
 from shardmill.features.base import Context, Feature, Field, Ingredients, Tensor
 
 if TYPE_CHECKING:
-    from shardmill.tfrecord.messages import Values
+    from shardmill.tfrecord.example import Values
 
 # tf.io.decode_raw lacks these two, but gives their bits under another name.
 _SAME_BITS = {"uint32": "int32", "uint64": "int64"}

@@ -11,7 +11,7 @@ from shardmill.model.columns import COLUMN, PREPARED
 from shardmill.model.settings import Names
 
 if TYPE_CHECKING:
-    from shardmill.tfrecord.messages import Values
+    from shardmill.tfrecord.example import Values
 
 _YES = ["1", "+1", "1.0"]
 _NO = ["0", "-1", "0.0", "-1.0"]

@@ -18,8 +18,7 @@ if TYPE_CHECKING:
     from shardmill.images.picture import Picture
     from shardmill.images.settings import ImageSettings
     from shardmill.model.rows import Listing
-    from shardmill.tfrecord.encoding import Value
-    from shardmill.tfrecord.messages import Kind, Values
+    from shardmill.tfrecord.example import Kind, Value, Values
 
 Shape = tuple[int | None, ...]
 Tensor = Any

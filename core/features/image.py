@@ -14,7 +14,7 @@ from shardmill.images.settings import Filter
 from shardmill.model.settings import ImageFormat, ImageSize
 
 if TYPE_CHECKING:
-    from shardmill.tfrecord.messages import Values
+    from shardmill.tfrecord.example import Values
 
 
 class EncodedFeature(Feature):

@@ -10,8 +10,7 @@ from shardmill.errors import UsageError
 from shardmill.features.base import Context, Feature, Field, Ingredients, StoredAs, Tensor
 
 if TYPE_CHECKING:
-    from shardmill.tfrecord.encoding import Value
-    from shardmill.tfrecord.messages import Values
+    from shardmill.tfrecord.example import Value, Values
 
 _MAX_MULTI_HOT_LENGTH = 1_000_000
 

@@ -20,7 +20,7 @@ from shardmill.model.columns import COLUMN
 from shardmill.model.rows import Listing
 from shardmill.sources.names import folded
 from shardmill.spec import Spec
-from shardmill.tfrecord.encoding import Value
+from shardmill.tfrecord.example import Value
 
 if TYPE_CHECKING:
     from shardmill.images.annotations import Annotation

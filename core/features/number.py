@@ -12,8 +12,7 @@ from shardmill.features.base import Context, Feature, Field, Ingredients, Stored
 from shardmill.model.columns import COLUMN, PREPARED
 
 if TYPE_CHECKING:
-    from shardmill.tfrecord.encoding import Value
-    from shardmill.tfrecord.messages import Kind, Values
+    from shardmill.tfrecord.example import Kind, Value, Values
 
 # An Example has no list of doubles, so a float64 is its 8 bytes.
 _KINDS: dict[str, Kind] = {"int64": "int64", "float32": "float", "float64": "bytes"}

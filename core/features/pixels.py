@@ -10,8 +10,7 @@ from shardmill.features.base import Context, Feature, Field, Ingredients, Stored
 from shardmill.features.image_size import ImageSize
 
 if TYPE_CHECKING:
-    from shardmill.tfrecord.encoding import Value
-    from shardmill.tfrecord.messages import Values
+    from shardmill.tfrecord.example import Value, Values
 
 
 class Pixels(Feature):

@@ -11,7 +11,7 @@ from shardmill.features.base import Context, Feature, Field, Ingredients
 from shardmill.model.columns import COLUMN, PREPARED
 
 if TYPE_CHECKING:
-    from shardmill.tfrecord.messages import Values
+    from shardmill.tfrecord.example import Values
 
 
 class Text(Feature):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from shardmill.errors import DataError
 from shardmill.inspect.values import as_image
 from shardmill.storage import paths, storage_for
-from shardmill.tfrecord.messages import Message
+from shardmill.tfrecord.example import Message
 
 _MAX_KEY_CHARACTERS = 60
 

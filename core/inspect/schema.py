@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardmill.inspect.values import as_image, as_text
-from shardmill.tfrecord.messages import Message, Values, kind_of
+from shardmill.tfrecord.example import Message, Values, kind_of
 
 
 class Extent:

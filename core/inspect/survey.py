@@ -9,8 +9,8 @@ from shardmill.inspect.saving import save_images
 from shardmill.inspect.schema import Schema
 from shardmill.inspect.values import record_json
 from shardmill.storage import map_ahead, paths, storage_for
+from shardmill.tfrecord.example import Message, recognise
 from shardmill.tfrecord.framing import DamageError, compression_of, read_file
-from shardmill.tfrecord.messages import Message, recognise
 
 # dataset.json has the counts, so a look at a dataset need not read it all.
 _DATASET_SAMPLE = 1000

@@ -6,7 +6,7 @@ from typing import Any
 
 from shardmill.errors import BadRowError
 from shardmill.images.header import Header, read_header, sniff_format
-from shardmill.tfrecord.messages import Message, Values
+from shardmill.tfrecord.example import Message, Values
 
 
 def as_image(value: bytes) -> Header | None:

@@ -10,7 +10,7 @@ from shardmill.images.settings import ImageSettings
 from shardmill.model.blobs import ArrayLocators, Blobs, Locators, Row
 from shardmill.model.columns import LabelType
 from shardmill.model.rows import Rows, fetch_rows
-from shardmill.tfrecord.encoding import Value
+from shardmill.tfrecord.example import Value
 from shardmill.tfrecord.segments import Compression
 
 if TYPE_CHECKING:

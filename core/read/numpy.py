@@ -19,7 +19,7 @@ from shardmill.read.pinned_shards import Identity, PinnedShards, identify
 from shardmill.read.selection import select_splits
 from shardmill.read.supervision import supervised_view
 from shardmill.storage import paths
-from shardmill.tfrecord.messages import parse_example
+from shardmill.tfrecord.example import parse_example
 from shardmill.wording import first_few
 
 _ID_HASH = np.dtype("S16")

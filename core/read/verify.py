@@ -16,8 +16,8 @@ from shardmill.format.info import FileInfo, ShardInfo
 from shardmill.format.published import Published, read_tables
 from shardmill.format.staging import crc_text
 from shardmill.storage import map_ahead, storage_for
+from shardmill.tfrecord.example import NotAnExampleError, Values, kind_of, parse_example
 from shardmill.tfrecord.framing import FRAME_OVERHEAD, DamageError, read_opened
-from shardmill.tfrecord.messages import NotAnExampleError, Values, kind_of, parse_example
 
 _READ_BYTES = 1 << 20
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from shardmill.format.published import Published
 from shardmill.storage import Span, map_ahead, storage_for
+from shardmill.tfrecord.example import parse_example
 from shardmill.tfrecord.framing import FRAME_OVERHEAD, DamageError, read_file, read_frames
-from shardmill.tfrecord.messages import parse_example
 
 Positions = NDArray[np.int64]
 Record = dict[str, Any]

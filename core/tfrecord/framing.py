@@ -2,16 +2,17 @@
 
 import contextlib
 import functools
+import io
 import struct
 from collections.abc import Callable, Iterator
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 import google_crc32c
+from zlib_ng import zlib_ng
 
 from shardmill.errors import DataError
 from shardmill.limits import MAX_RECORD_BYTES
 from shardmill.storage import storage_for
-from shardmill.tfrecord.inflating import BrokenStreamError, inflated
 
 FRAME_OVERHEAD = 16
 
@@ -20,6 +21,11 @@ _CHECKSUM = struct.Struct("<I")
 # No more memory than this is taken on the word of a length field alone.
 _TRUSTED_BYTES = 32 << 20
 _STEP_BYTES = 1 << 20
+
+_EITHER_HEADER = 32 + zlib_ng.MAX_WBITS
+_ZLIB_ERROR: Any = zlib_ng.error  # its stub is not typed as an exception
+_INPUT_BYTES = 64 << 10
+_OUTPUT_BYTES = 256 << 10
 
 
 class DamageError(DataError):
@@ -67,9 +73,9 @@ def read_opened(stored: BinaryIO, path: str, compressed: bool) -> Iterator[bytes
         @functools.cache
         def scout() -> _Scout:
             second = stack.enter_context(storage_for(path).open(path))
-            return _Scout(inflated(second) if compressed else second, path)
+            return _Scout(_inflated(second) if compressed else second, path)
 
-        yield from _payloads(inflated(stored) if compressed else stored, path, 0, scout)
+        yield from _payloads(_inflated(stored) if compressed else stored, path, 0, scout)
 
 
 def read_frames(stream: BinaryIO, path: str, offset: int = 0) -> Iterator[bytes]:
@@ -123,7 +129,7 @@ def _payloads(
             _check_payload(crc, stream.read(_CHECKSUM.size), length, path, offset)
             yield payload
             offset += length + FRAME_OVERHEAD
-    except BrokenStreamError as error:
+    except _BrokenStreamError as error:
         raise DamageError(path, offset, f"the compressed stream is broken ({error})") from error
 
 
@@ -140,3 +146,40 @@ def _masked_crc(data: bytes) -> int:
 
 def _masked(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+class _BrokenStreamError(Exception):
+    """The compressed data is cut short, or is not what its checksum says."""
+
+
+def _inflated(stored: BinaryIO) -> BinaryIO:
+    """A GZIP or ZLIB stream's content, a bounded piece at a time. Its members are read as one."""
+    return io.BufferedReader(_Inflater(stored), _OUTPUT_BYTES)
+
+
+class _Inflater(io.RawIOBase):
+    def __init__(self, stored: BinaryIO) -> None:
+        self._stored, self._input = stored, b""
+        self._member = zlib_ng.decompressobj(_EITHER_HEADER)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            data = self._input or self._stored.read(_INPUT_BYTES)
+            if self._member.eof:
+                if not data:
+                    return 0
+                self._member = zlib_ng.decompressobj(_EITHER_HEADER)
+            try:
+                output = self._member.decompress(data, min(len(buffer), _OUTPUT_BYTES))
+            except _ZLIB_ERROR as error:
+                raise _BrokenStreamError(error) from error
+            member = self._member
+            self._input = member.unused_data if member.eof else member.unconsumed_tail
+            if output:
+                buffer[: len(output)] = output
+                return len(output)
+            if not (data or member.eof):
+                raise _BrokenStreamError("it is cut short")

@@ -16,7 +16,7 @@ from shardmill.spec import file_names
 from shardmill.spec.values import parse_bytes
 from shardmill.storage import paths, storage_for
 from shardmill.storage.protocol import DRAFT_PREFIX
-from shardmill.tfrecord.encoding import encode_example
+from shardmill.tfrecord.example import encode_example
 from shardmill.tfrecord.framing import frame
 from shardmill.tfrecord.segments import (
     DEFAULT_GZIP_LEVEL,

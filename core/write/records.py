@@ -14,7 +14,7 @@ from shardmill.images.settings import ImageSettings
 from shardmill.limits import MAX_RECORD_BYTES
 from shardmill.model.samples import Record, Sample
 from shardmill.model.units import RecordLayout
-from shardmill.tfrecord.encoding import Value, encode_example
+from shardmill.tfrecord.example import Value, encode_example
 from shardmill.wording import byte_size
 
 

@@ -19,8 +19,8 @@ from shardmill.errors import DataError
 from shardmill.inspect.describing import headline, key_rows, record_rows
 from shardmill.inspect.survey import survey
 from shardmill.tfrecord import framing
+from shardmill.tfrecord.example import parse_example, recognise
 from shardmill.tfrecord.framing import DamageError, compression_of, frame, read_file
-from shardmill.tfrecord.messages import parse_example, recognise
 
 from support.builds import shard_files, shardmill
 from support.layouts import arrays

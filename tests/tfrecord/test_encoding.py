@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from shardmill.tfrecord.encoding import encode_example
+from shardmill.tfrecord.example import encode_example
 from shardmill.tfrecord.framing import frame
 from shardmill.tfrecord.segments import Compression, SegmentWriter
 
