@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from shardmill.images.decode import decode_pixels
+from shardmill.images.codec import decode_pixels
 from shardmill.report.neighbours import group_alike
 from shardmill.report.perceptual import LOOK, Looks, look_of
 

@@ -16,7 +16,7 @@ from shardmill.format.info import ClassInfo, DatasetInfo, ShardInfo, SplitInfo
 from shardmill.format.snapshot import Snapshot
 from shardmill.format.staging import StagedShard
 from shardmill.format.workspace import Bulletin, Workspace
-from shardmill.images.versions import codec_versions
+from shardmill.images.libraries import codec_versions
 from shardmill.spec.model import stored_form
 from shardmill.splits.assign import ALGORITHM_VERSION
 from shardmill.splits.duplicates import stage_duplicates

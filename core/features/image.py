@@ -21,7 +21,7 @@ class EncodedFeature(Feature):
     """Decodes a key that holds an image file."""
 
     def decode(self, field: Field, record: Mapping[str, Values]) -> Any:
-        return images.decode.decode_pixels(record[field.key][0], field.shape[2] or 3)
+        return images.codec.decode_pixels(record[field.key][0], field.shape[2] or 3)
 
     def decode_tensor(self, field: Field, record: Mapping[str, Tensor], tf: Any) -> Tensor:
         pixels = tf.io.decode_image(record[field.key], field.shape[2], expand_animations=False)
@@ -70,7 +70,7 @@ class Image(EncodedFeature):
         origin = ingredients.levels[self.resize_from] if self.resize_from else ingredients.pixels
         pixels = images.geometry.fit_pixels(origin, self.size, ingredients.images.fit, self.filter)
         ingredients.levels[field.key] = pixels
-        return images.encode.encode_pixels(pixels, self.format, self.quality)
+        return images.codec.encode_pixels(pixels, self.format, self.quality)
 
     def _check_origin(self, key: str, context: Context) -> None:
         earlier = list(context.features)[: list(context.features).index(key)]

@@ -24,4 +24,4 @@ class Mask(EncodedFeature):
     def encode(self, field: Field, ingredients: Ingredients) -> bytes:
         if (mask := ingredients.picture.mask_values()) is None:
             raise BadRowError("bad_mask", "the row names no mask")
-        return images.encode.encode_mask(mask)
+        return images.codec.encode_mask(mask)

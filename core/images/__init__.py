@@ -5,13 +5,13 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from shardmill.images import decode, encode, geometry, picture
+    from shardmill.images import codec, geometry, picture
 
-__all__ = ["decode", "encode", "geometry", "picture"]
+__all__ = ["codec", "geometry", "picture"]
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Lets a feature use `images.encode` without loading OpenCV to describe itself."""
+    """Lets a feature use `images.codec` without loading OpenCV to describe itself."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.{name}")

@@ -5,14 +5,14 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from shardmill.errors import BadRowError
-from shardmill.images.arrays import Pixels, Samples
-from shardmill.images.decode import pending_orientation
-from shardmill.images.exif import UPRIGHT, swaps_sides
+from shardmill.images.codec import pending_orientation
 from shardmill.images.geometry import Geometry
 from shardmill.images.header import Header, read_header
 from shardmill.images.jpeg import decode_jpeg
 from shardmill.images.png import read_png_values
+from shardmill.images.raster import Raster, SourceRaster
 from shardmill.images.settings import Size
+from shardmill.images.structure import UPRIGHT, swaps_sides
 
 _FIX = "save it as a grey or palette PNG of class numbers from 0 to 255"
 
@@ -25,7 +25,7 @@ class Annotation(Protocol):
 class ClassMask(NamedTuple):
     """A class number for each pixel, as (height, width, 1)."""
 
-    values: Pixels
+    values: Raster
 
     def warped(self, geometry: Geometry) -> "ClassMask":
         return ClassMask(geometry.warp(self.values, "nearest"))
@@ -54,7 +54,7 @@ def _orientation(mask: Header, image: Geometry) -> int:
     raise BadRowError("bad_mask", f"the mask is {size} and its image is {upright}")
 
 
-def _read_values(data: bytes, header: Header) -> Samples:
+def _read_values(data: bytes, header: Header) -> SourceRaster:
     if header.format == "png":
         return read_png_values(data)
     if header.jpeg:
@@ -64,7 +64,7 @@ def _read_values(data: bytes, header: Header) -> Samples:
     return read_values(data, header.format)
 
 
-def _class_numbers(values: Samples) -> Pixels:
+def _class_numbers(values: SourceRaster) -> Raster:
     if values.shape[2] in (2, 4):
         if values[..., -1].min() != np.iinfo(values.dtype).max:
             raise BadRowError("bad_mask", f"the mask has transparent pixels; {_FIX}")

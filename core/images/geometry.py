@@ -1,5 +1,6 @@
 """Turns, crops, resizes and pads pixels."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -8,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.errors import BadRowError
-from shardmill.images.arrays import Pixels, with_channel_axis
-from shardmill.images.exif import UPRIGHT, swaps_sides
+from shardmill.images.raster import Raster, with_channel_axis
 from shardmill.images.settings import Filter, Fit, Size
+from shardmill.images.structure import UPRIGHT, swaps_sides
 from shardmill.limits import MAX_PIXELS
 
 _INTERPOLATIONS = {
@@ -21,6 +22,14 @@ _INTERPOLATIONS = {
 }
 # By EXIF orientation, after any transposition. OpenCV's 0 flips rows, 1 columns and -1 both.
 _FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
+
+# Decoded pixels to each output pixel, along a side. At 2, one photo in ten is below 40 dB PSNR
+# from the full decode.
+_MARGIN = 2.8
+# A scaled decode rounds its size up, so its last stored row and column may be only partly
+# picture. These EXIF orientations bring such a column to the left, or such a row to the top.
+_PARTIAL_LEFT = (2, 3, 6, 7)
+_PARTIAL_TOP = (3, 4, 7, 8)
 
 
 class Geometry(NamedTuple):
@@ -45,7 +54,7 @@ class Geometry(NamedTuple):
     def turn(cls, orientation: int, upright: Size) -> "Geometry":
         return cls(orientation, upright, 0, 0, upright, upright, upright)
 
-    def warp(self, pixels: Pixels, filter: Filter) -> Pixels:
+    def warp(self, pixels: Raster, filter: Filter) -> Raster:
         """The result may be a view of the pixels."""
         pixels = turn_upright(pixels, self.orientation)
         if self.kept != self.upright:
@@ -54,11 +63,11 @@ class Geometry(NamedTuple):
         return pad(_resize(pixels, self.resized, filter), self.canvas)
 
 
-def size_of(pixels: Pixels) -> Size:
+def size_of(pixels: Raster) -> Size:
     return Size(pixels.shape[1], pixels.shape[0])
 
 
-def fit_pixels(pixels: Pixels, size: Size, fit: Fit, filter: Filter) -> Pixels:
+def fit_pixels(pixels: Raster, size: Size, fit: Fit, filter: Filter) -> Raster:
     return place(size_of(pixels), size, fit).warp(pixels, filter)
 
 
@@ -83,7 +92,7 @@ def place(source: Size, size: Size, fit: Fit) -> Geometry:
     return Geometry(UPRIGHT, source, left, top, kept, resized, canvas)
 
 
-def pad(pixels: Pixels, canvas: Size) -> Pixels:
+def pad(pixels: Raster, canvas: Size) -> Raster:
     """Centres pixels on a canvas of zeros."""
     height, width, channels = pixels.shape
     if (width, height) == canvas:
@@ -108,7 +117,7 @@ def _scaled(size: Size, numerator: int, denominator: int) -> Size:
     )
 
 
-def _resize(pixels: Pixels, size: Size, filter: Filter) -> Pixels:
+def _resize(pixels: Raster, size: Size, filter: Filter) -> Raster:
     height, width, _ = pixels.shape
     if (width, height) == size:
         return pixels
@@ -128,9 +137,55 @@ def _nearest(source: int, target: int) -> NDArray[np.intp]:
     return np.arange(1, 2 * target, 2, dtype=np.intp) * source // (2 * target)
 
 
-def turn_upright(pixels: Pixels, orientation: int) -> Pixels:
+def turn_upright(pixels: Raster, orientation: int) -> Raster:
     if swaps_sides(orientation):
         pixels = with_channel_axis(cv2.transpose(pixels))
     if orientation in _FLIPS:
         pixels = with_channel_axis(cv2.flip(pixels, _FLIPS[orientation]))
     return pixels
+
+
+def choose_scale(geometry: Geometry) -> int:
+    """Returns the largest of JPEG's divisors that leaves enough pixels for the size asked for.
+
+    Decoding at that scale, for `fit_scaled`, spares most of a large photo's decoding.
+    """
+    kept, resized = geometry.kept, geometry.resized
+    room = min(kept.width / resized.width, kept.height / resized.height)
+    return next((scale for scale in (8, 4, 2) if room >= _MARGIN * scale), 1)
+
+
+def fit_scaled(pixels: Raster, scale: int, orientation: int, geometry: Geometry) -> Raster:
+    """Averages, for each output pixel, the area that it covers in the image at its true size.
+
+    That area starts and ends between scaled pixels. Rounding it to whole ones, as a plain resize
+    would, shifts the picture enough to cost more than the scaled decode itself does.
+    """
+    _, source, left, top, kept, resized, canvas = geometry
+    left += -source.width % scale if orientation in _PARTIAL_LEFT else 0
+    top += -source.height % scale if orientation in _PARTIAL_TOP else 0
+    across, down = kept.width / resized.width / scale, kept.height / resized.height / scale
+    edges = cv2.BORDER_REFLECT
+    averages = cv2.sepFilter2D(pixels, -1, _box(across), _box(down), borderType=edges)
+    centres = np.array(
+        [[across, 0, left / scale + (across - 1) / 2], [0, down, top / scale + (down - 1) / 2]]
+    )
+    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+    sampled = cv2.warpAffine(averages, centres, resized, flags=flags, borderMode=edges)
+    return pad(with_channel_axis(sampled), canvas)
+
+
+def _box(width: float) -> NDArray[np.float64]:
+    """Returns the weights that average a span of `width` pixels.
+
+    The span's sum is the running sum at its end less that at its start. Finding those by cubic
+    interpolation, not linear, keeps the detail that counting part of an outer pixel would blur.
+    """
+    reach = math.ceil(width / 2) + 1
+    edges = np.arange(-reach, reach + 1) - 0.5
+    return np.cumsum(_catmull_rom(edges + width / 2) - _catmull_rom(edges - width / 2)) / width
+
+
+def _catmull_rom(offsets: NDArray[np.float64]) -> NDArray[np.float64]:
+    x = np.minimum(np.abs(offsets), 2)
+    return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, -0.5 * (x - 1) * (x - 2) ** 2)

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from shardmill.errors import BadRowError
-from shardmill.images import jpeg_markers, png_chunks, webp
-from shardmill.images.exif import UPRIGHT, swaps_sides
+from shardmill.images import structure
+from shardmill.images.structure import UPRIGHT, swaps_sides
 from shardmill.limits import MAX_PIXELS
 
 # The longest sides that libjpeg and libpng take, in OpenCV and in TensorFlow alike.
@@ -54,7 +54,7 @@ class Header:
     grey: bool = False
     transparent: bool = False
     # Kept so that a JPEG's markers are read once.
-    jpeg: jpeg_markers.Frame | None = None
+    jpeg: structure.Jpeg | None = None
 
 
 def sniff_format(data: bytes) -> str | None:
@@ -79,40 +79,40 @@ def read_header(data: bytes) -> Header:
 
 
 def _jpeg_header(data: bytes) -> Header:
-    frame = jpeg_markers.read_frame(data)
-    width, height = _upright(frame.width, frame.height, frame.orientation)
-    count = len(frame.components)
+    jpeg = structure.read_jpeg(data)
+    width, height = _upright(jpeg.width, jpeg.height, jpeg.orientation)
+    count = len(jpeg.components)
     # TensorFlow knows a JPEG by its first three bytes.
-    native = count != 4 and not frame.arithmetic and data[2] == 0xFF
+    native = count != 4 and not jpeg.arithmetic and data[2] == 0xFF
     return Header(
         "jpeg",
         width,
         height,
-        frame.orientation,
+        jpeg.orientation,
         lossless=False,
         native=native,
         grey=count == 1,
-        jpeg=frame,
+        jpeg=jpeg,
     )
 
 
 def _png_header(data: bytes) -> Header:
-    png = png_chunks.read_png(data, check_sums=False)
-    has_alpha = png.colour in (png_chunks.GREY_ALPHA, png_chunks.RGBA)
+    png = structure.read_png(data, check_sums=False)
+    has_alpha = png.colour in (structure.GREY_ALPHA, structure.RGBA)
     return Header(
         "png",
         *_upright(png.width, png.height, png.orientation),
         png.orientation,
         native=png.depth <= 8,
-        grey=png.colour in (png_chunks.GREY, png_chunks.GREY_ALPHA),
+        grey=png.colour in (structure.GREY, structure.GREY_ALPHA),
         transparent=has_alpha or bool(png.transparency),
     )
 
 
 def _other_header(data: bytes, format: str) -> Header:
-    from shardmill.images.pillow import read_size
+    from shardmill.images.pillow import is_lossy_webp, read_size
 
-    lossy = format == "avif" or (format == "webp" and webp.is_lossy(data))
+    lossy = format == "avif" or (format == "webp" and is_lossy_webp(data))
     return Header(format, *read_size(data, format), lossless=not lossy)
 
 

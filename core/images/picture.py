@@ -5,16 +5,14 @@ from collections.abc import Mapping
 from dataclasses import InitVar, dataclass, field
 
 from shardmill.images.annotations import Annotation, ClassMask, open_mask
-from shardmill.images.arrays import Pixels
-from shardmill.images.decode import decode, decode_pixels
-from shardmill.images.encode import encode_pixels, require_storable
-from shardmill.images.exif import UPRIGHT
-from shardmill.images.geometry import Geometry, place, size_of
+from shardmill.images.codec import decode, decode_pixels, encode_pixels, require_storable
+from shardmill.images.geometry import Geometry, choose_scale, fit_scaled, place, size_of
 from shardmill.images.header import Header, read_header
 from shardmill.images.jpeg import check_jpeg
 from shardmill.images.png import check_png
-from shardmill.images.scaled import choose_scale, fit_scaled
+from shardmill.images.raster import Raster
 from shardmill.images.settings import Format, ImageSettings, Size
+from shardmill.images.structure import UPRIGHT
 
 _MASK = "(mask)"
 
@@ -25,13 +23,13 @@ class Picture:
 
     width: int
     height: int
-    pixels: Pixels | None
+    pixels: Raster | None
     # The source's bytes, for as long as they may be stored untouched.
     original: bytes | None
     # The source's format.
     format: str
     # The values of the annotation that came from the row's mask file.
-    mask: InitVar[Pixels | None] = None
+    mask: InitVar[Raster | None] = None
     channels: int = 3
     # Whether the pixels are still those of a lossless source.
     lossless: bool = False
@@ -42,7 +40,7 @@ class Picture:
     annotations: Mapping[str, Annotation] = field(default_factory=dict)
     is_resized: bool = False
 
-    def __post_init__(self, mask: Pixels | None) -> None:
+    def __post_init__(self, mask: Raster | None) -> None:
         if mask is not None:
             object.__setattr__(self, "annotations", {**self.annotations, _MASK: ClassMask(mask)})
 
@@ -55,13 +53,13 @@ class Picture:
         """Brings what was drawn on the file as it is stored onto this picture, before a resize."""
         return Geometry.turn(self.orientation, self.size)
 
-    def with_pixels(self, pixels: Pixels) -> "Picture":
+    def with_pixels(self, pixels: Raster) -> "Picture":
         width, height = size_of(pixels)
         return dataclasses.replace(
             self, width=width, height=height, pixels=pixels, original=None, scale=1
         )
 
-    def mask_values(self) -> Pixels | None:
+    def mask_values(self) -> Raster | None:
         mask = self.annotations.get(_MASK)
         return mask.values if isinstance(mask, ClassMask) else None
 
@@ -129,7 +127,7 @@ def encode_picture(picture: Picture, format: Format | None, quality: int) -> byt
     return encode_pixels(pixels_of(picture), format, quality)
 
 
-def pixels_of(picture: Picture) -> Pixels:
+def pixels_of(picture: Picture) -> Raster:
     """Returns a picture's pixels, decoding them now if they were not kept."""
     if picture.pixels is not None:
         return picture.pixels

@@ -10,10 +10,9 @@ import numpy as np
 from PIL import Image, ImageFile, _imaging
 
 from shardmill.errors import BadRowError
-from shardmill.images import exif, webp
-from shardmill.images.arrays import Pixels, Samples, with_channel_axis
-from shardmill.images.borrowing import Borrowed
-from shardmill.images.memory import require_room
+from shardmill.images import structure
+from shardmill.images.libraries import Borrowed, require_room
+from shardmill.images.raster import Raster, SourceRaster, with_channel_axis
 
 _GREY_MODES = ("1", "L", "LA")
 
@@ -22,25 +21,25 @@ def read_size(data: bytes, format: str) -> tuple[int, int, int]:
     """Returns the upright width and height, and the orientation."""
     with _opened(data, format) as image:
         if format == "tiff":  # which Pillow turns upright itself
-            return *image.size, exif.known_orientation(image.getexif().get(exif.ORIENTATION_TAG))
-        orientation = exif.read_orientation(image.info.get("exif", b""))
-        width, height = image.size[::-1] if exif.swaps_sides(orientation) else image.size
+            return *image.size, _tiff_orientation(image)
+        orientation = structure.read_orientation(image.info.get("exif", b""))
+        width, height = image.size[::-1] if structure.swaps_sides(orientation) else image.size
         return width, height, orientation
 
 
-def decode_samples(data: bytes, format: str) -> Samples:
+def decode_raster(data: bytes, format: str) -> SourceRaster:
     """Returns the first frame as grey or RGB, with alpha if it has any."""
     with _opened(data, format) as image:
         _load(image)
         if image.mode.startswith(("I", "F")):
-            return _deep_samples(image)
+            return _deep_raster(image)
         mode = "L" if image.mode in _GREY_MODES else "RGB"
         mode += "A" if image.has_transparency_data else ""
         return with_channel_axis(np.array(image if image.mode == mode else image.convert(mode)))
 
 
-def read_values(data: bytes, format: str) -> Samples:
-    """Like `decode_samples`, but a palette gives its indexes and one bit gives 0 or 1."""
+def read_values(data: bytes, format: str) -> SourceRaster:
+    """Like `decode_raster`, but a palette gives its indexes and one bit gives 0 or 1."""
     with _opened(data, format) as image:
         _load(image)
         if image.mode in ("P", "L", "1"):
@@ -50,10 +49,10 @@ def read_values(data: bytes, format: str) -> Samples:
             )
         if image.mode == "I":
             return _as_16_bit(np.array(image).clip(-1, 0xFFFF))
-    return decode_samples(data, format)
+    return decode_raster(data, format)
 
 
-def decode_jpeg_leniently(data: bytes, channels: int) -> Pixels:
+def decode_jpeg_leniently(data: bytes, channels: int) -> Raster:
     """Returns RGB or grey, but a CMYK file's four channels as they are stored."""
     mode = "RGB" if channels == 3 else "L"
     with _opened(data, "jpeg") as image:
@@ -63,7 +62,11 @@ def decode_jpeg_leniently(data: bytes, channels: int) -> Pixels:
         return with_channel_axis(np.array(image.convert(mode)))
 
 
-def _deep_samples(image: Image.Image) -> Samples:
+def _tiff_orientation(image: Image.Image) -> int:
+    return structure.known_orientation(image.getexif().get(structure.ORIENTATION_TAG))
+
+
+def _deep_raster(image: Image.Image) -> SourceRaster:
     # Pillow gives a 16-bit PGM the mode of 32-bit integers.
     if not (image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")):
         raise BadRowError(
@@ -73,14 +76,14 @@ def _deep_samples(image: Image.Image) -> Samples:
     return _as_16_bit(np.array(image))
 
 
-def _as_16_bit(values: Samples) -> Samples:
+def _as_16_bit(values: SourceRaster) -> SourceRaster:
     return values.astype(np.uint16)[..., np.newaxis]
 
 
 def _load(image: Image.Image) -> None:
     # Pillow holds a TIFF to its own pixel limit here, unless the memory is there already.
     if image.format == "TIFF" and image.width * image.height > (Image.MAX_IMAGE_PIXELS or np.inf):
-        turned = exif.swaps_sides(exif.known_orientation(image.getexif().get(exif.ORIENTATION_TAG)))
+        turned = structure.swaps_sides(_tiff_orientation(image))
         image.im = Image.new(image.mode, (image.height, image.width) if turned else image.size).im
     image.load()
 
@@ -94,7 +97,7 @@ def _opened(data: bytes, format: str) -> Iterator[ImageFile.ImageFile]:
         raise BadRowError("unsupported", f"this Pillow cannot read {name}; upgrade it")
     # Not Image.open, which would apply Pillow's pixel limit in place of ours.
     reader, _ = Image.OPEN[name]
-    pixels = webp.claimed_pixels(data) if format == "webp" else 0
+    pixels = webp_pixels(data) if format == "webp" else 0
     try:
         with _QUIET, reader(io.BytesIO(data), "") as image:
             pixels = image.width * image.height
@@ -126,3 +129,29 @@ def _silence_libtiff() -> None:
 # `catch_warnings` alone is not thread-safe.
 _QUIET = Borrowed(_without_warnings)
 _silence_libtiff()
+
+
+def is_lossy_webp(data: bytes) -> bool:
+    """Pillow does not tell."""
+    at = 12
+    while (kind := data[at : at + 4]) not in (b"VP8 ", b"VP8L", b""):
+        # An animation's frame holds its picture's chunks after 16 bytes of its own.
+        length = 16 if kind == b"ANMF" else int.from_bytes(data[at + 4 : at + 8], "little")
+        at += 8 + length + length % 2
+    return kind == b"VP8 "
+
+
+def webp_pixels(data: bytes) -> int:
+    """The canvas's area. Pillow takes the memory for it before it gives the size."""
+
+    def bits(byte: int, start: int, count: int) -> int:
+        return int.from_bytes(data[byte : byte + 6], "little") >> start & (1 << count) - 1
+
+    match data[12:16]:
+        case b"VP8X":
+            return (bits(24, 0, 24) + 1) * (bits(24, 24, 24) + 1)
+        case b"VP8L":
+            return (bits(21, 0, 14) + 1) * (bits(21, 14, 14) + 1)
+        case b"VP8 ":
+            return bits(26, 0, 14) * bits(26, 16, 14)
+    return 0

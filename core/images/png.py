@@ -11,10 +11,10 @@ import numpy as np
 from zlib_ng import zlib_ng
 
 from shardmill.errors import BadRowError
-from shardmill.images import png_chunks
-from shardmill.images.arrays import Samples
-from shardmill.images.memory import is_memory_fault, require_room
-from shardmill.images.png_chunks import GREY, GREY_ALPHA, PALETTE, RGB, RGBA, Png
+from shardmill.images import structure
+from shardmill.images.libraries import is_memory_fault, require_room
+from shardmill.images.raster import SourceRaster
+from shardmill.images.structure import GREY, GREY_ALPHA, PALETTE, RGB, RGBA, Png
 
 # The first column and row of each interlace pass, and its steps across and down.
 _ADAM7 = (
@@ -31,28 +31,28 @@ _LAST_FILTER = 4
 
 def check_png(data: bytes, *, headers_only: bool) -> bool:
     """Raises if the picture is damaged. Returns whether TensorFlow can read these very bytes."""
-    png = png_chunks.read_png(data, check_sums=True)
+    png = structure.read_png(data, check_sums=True)
     return (headers_only and png.regular) or _inflate(png)[1]
 
 
-def decode_png(data: bytes) -> tuple[Samples, bool]:
+def decode_png(data: bytes) -> tuple[SourceRaster, bool]:
     """Returns grey or RGB, with alpha if any, and whether TensorFlow can read these very bytes."""
-    png = png_chunks.read_png(data, check_sums=True)
+    png = structure.read_png(data, check_sums=True)
     rows, regular = _inflate(png)
-    samples = _unfilter(png, rows)
+    raster = _unfilter(png, rows)
     if png.colour == PALETTE:
-        return _palette(png).take(samples[..., 0], axis=0), regular
-    if png.colour in (GREY, RGB) and len(png.transparency) == 2 * samples.shape[2]:
-        shown = (samples != np.frombuffer(png.transparency, ">u2")).any(axis=2)
-        samples = np.dstack([samples, shown.astype(samples.dtype) * (2**png.depth - 1)])
+        return _palette(png).take(raster[..., 0], axis=0), regular
+    if png.colour in (GREY, RGB) and len(png.transparency) == 2 * raster.shape[2]:
+        shown = (raster != np.frombuffer(png.transparency, ">u2")).any(axis=2)
+        raster = np.dstack([raster, shown.astype(raster.dtype) * (2**png.depth - 1)])
     if png.depth < 8:
-        samples *= 255 // (2**png.depth - 1)
-    return samples, regular
+        raster *= 255 // (2**png.depth - 1)
+    return raster, regular
 
 
-def read_png_values(data: bytes) -> Samples:
+def read_png_values(data: bytes) -> SourceRaster:
     """Returns the numbers in the file: palette indexes, and grey levels that are not scaled."""
-    png = png_chunks.read_png(data, check_sums=True)
+    png = structure.read_png(data, check_sums=True)
     return _unfilter(png, _inflate(png)[0])
 
 
@@ -80,7 +80,7 @@ def _inflate(png: Png) -> tuple[bytes, bool]:
 
 def _passes(png: Png) -> list[tuple[int, int]]:
     """Returns each pass's number of rows, and the bytes in a row with its filter byte."""
-    bits = png.depth * png_chunks.SAMPLES_PER_PIXEL[png.colour]
+    bits = png.depth * structure.CHANNELS[png.colour]
     sizes = [
         (len(range(top, png.height, down)), len(range(left, png.width, across)))
         for left, top, across, down in (_ADAM7 if png.interlaced else [(0, 0, 1, 1)])
@@ -88,9 +88,9 @@ def _passes(png: Png) -> list[tuple[int, int]]:
     return [(rows, 1 + (columns * bits + 7) // 8) for rows, columns in sizes if rows and columns]
 
 
-def _unfilter(png: Png, rows: bytes) -> Samples:
+def _unfilter(png: Png, rows: bytes) -> SourceRaster:
     # Passed off as grey, a palette image gives up its indexes.
-    bare = png_chunks.bare_png(png, GREY if png.colour == PALETTE else png.colour, rows)
+    bare = structure.bare_png(png, GREY if png.colour == PALETTE else png.colour, rows)
     decoded = cv2.imdecode(np.frombuffer(bare, np.uint8), cv2.IMREAD_UNCHANGED)
     if decoded is None:
         require_room(png.width * png.height)
@@ -103,10 +103,10 @@ def _unfilter(png: Png, rows: bytes) -> Samples:
         decoded = decoded[..., 2:]
     elif png.depth < 8:
         decoded = np.right_shift(decoded, 8 - png.depth)
-    return cast(Samples, decoded.reshape(png.height, png.width, -1))
+    return cast(SourceRaster, decoded.reshape(png.height, png.width, -1))
 
 
-def _palette(png: Png) -> Samples:
+def _palette(png: Png) -> SourceRaster:
     """Returns 256 colours; as in libpng, those that the file leaves out are opaque black."""
     colours = np.frombuffer(png.palette.ljust(768, b"\0"), np.uint8).reshape(256, 3)
     if not png.transparency:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.images.arrays import Pixels
+from shardmill.images.raster import Raster
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Moments:
     not_finite: int = 0
 
     @classmethod
-    def of_pixels(cls, pixels: Pixels) -> Self:
+    def of_pixels(cls, pixels: Raster) -> Self:
         count = pixels.shape[0] * pixels.shape[1]
         mean, deviation = cv2.meanStdDev(pixels)
         return cls(count, mean.ravel(), np.square(deviation.ravel()) * count)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.images.arrays import Pixels
+from shardmill.images.raster import Raster
 
 _SIDE = 16
 _COLOUR_SIDE = 4
@@ -32,7 +32,7 @@ _WORST_GAP = 0.6
 _COLOUR_GAP = 32
 
 
-def look_of(pixels: Pixels) -> Looks:
+def look_of(pixels: Raster) -> Looks:
     """Gives one `LOOK`: a 64-bit hash to search by, and two miniatures to confirm a match with."""
     small = cv2.resize(pixels, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
     if small.ndim == 2:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from shardmill import features
 from shardmill.features.base import Field
 from shardmill.features.layout import Layout
-from shardmill.images.arrays import Pixels, with_channel_axis
-from shardmill.images.encode import encode_pixels
+from shardmill.images.codec import encode_pixels
+from shardmill.images.raster import Raster, with_channel_axis
 from shardmill.report.catalogue import Record
 from shardmill.report.moments import real_values
 from shardmill.report.survey import image_fields
@@ -46,13 +46,13 @@ def thumbnails_of(record: Record, layout: Layout, most: int | None = None) -> li
     return [_thumbnail(field, record, layout) for field in pictured_fields(layout)[:most]]
 
 
-def overlay(pixels: Pixels, mask: Pixels) -> Pixels:
+def overlay(pixels: Raster, mask: Raster) -> Raster:
     """Tints every pixel whose mask value is not 0, in a colour for that value."""
     tint = _MASK_COLOURS[(mask[..., 0].astype(int) - 1) % len(_MASK_COLOURS)]
     return np.where(mask > 0, 0.4 * pixels + 0.6 * tint, pixels).astype(np.uint8)
 
 
-def heat_map(array: NDArray[Any]) -> tuple[Pixels, str]:
+def heat_map(array: NDArray[Any]) -> tuple[Raster, str]:
     """Shows the two longest axes, at the middle of any others. Also gives the range of values."""
     array = np.atleast_2d(array if array.size else np.array(np.nan))
     longest = np.argsort(array.shape, kind="stable")[-2:]
@@ -91,14 +91,14 @@ def _thumbnail(field: Field, record: Record, layout: Layout) -> Thumbnail:
     return Thumbnail(field.key, detail, uri, blocky=max(pixels.shape[:2]) <= _SIDE // 2)
 
 
-def _shrunk(pixels: Pixels, interpolation: int = cv2.INTER_AREA) -> Pixels:
+def _shrunk(pixels: Raster, interpolation: int = cv2.INTER_AREA) -> Raster:
     height, width = pixels.shape[:2]
     scale = min(_SIDE / max(height, width), 1)
     size = max(round(width * scale), 1), max(round(height * scale), 1)
     return with_channel_axis(cv2.resize(pixels, size, interpolation=interpolation))
 
 
-def _encodings(pixels: Pixels) -> Iterator[tuple[str, bytes]]:
+def _encodings(pixels: Raster) -> Iterator[tuple[str, bytes]]:
     """From the best to the smallest."""
     yield "png", encode_pixels(pixels, "png", 100)
     for quality in (88, 70, 40, 15, 1):

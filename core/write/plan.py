@@ -16,7 +16,7 @@ from shardmill.errors import UsageError, suggest
 from shardmill.features.layout import Layout
 from shardmill.format.entries import entries_of_rows
 from shardmill.format.info import DatasetInfo
-from shardmill.images.versions import codec_versions
+from shardmill.images.libraries import codec_versions
 from shardmill.model.columns import LabelType
 from shardmill.model.units import Unit, UnitHead
 from shardmill.sources.manifest import Manifest

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from shardmill.errors import BadRowError, DataError, ShardmillError, UsageError
 from shardmill.format.entries import make_entry
+from shardmill.images.codec import ONE_THREAD
 from shardmill.images.export import export_image
-from shardmill.images.memory import is_memory_fault
-from shardmill.images.opencv import ONE_THREAD
+from shardmill.images.libraries import is_memory_fault
 from shardmill.images.picture import encode_picture, open_picture, resize_picture
 from shardmill.images.settings import ImageSettings
 from shardmill.limits import MAX_RECORD_BYTES

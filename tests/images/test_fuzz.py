@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from shardmill.errors import BadRowError
-from shardmill.images.exif import read_orientation
 from shardmill.images.header import read_header
 from shardmill.images.picture import encode_picture
+from shardmill.images.structure import read_orientation
 
 from support.image_samples import png_chunk, processed, saved, tensorflow_pixels, texture
 from support.public_data import public_data

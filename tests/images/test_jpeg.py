@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from shardmill.images.decode import decode_pixels
-from shardmill.images.encode import encode_pixels
+from shardmill.images.codec import decode_pixels, encode_pixels
 
 from support.image_samples import processed, rejection, saved, stored, tensorflow_pixels, texture
 

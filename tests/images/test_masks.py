@@ -5,8 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from shardmill.images.decode import decode_pixels
-from shardmill.images.encode import encode_mask
+from shardmill.images.codec import decode_pixels, encode_mask
 from shardmill.images.settings import Fit
 
 from support.image_samples import processed, rejection, saved, tensorflow_pixels

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from shardmill import DataError
-from shardmill.images.webp import claimed_pixels
+from shardmill.images.pillow import webp_pixels
 
 from support.builds import build, description
 
@@ -84,4 +84,4 @@ def test_an_encoder_that_gives_up_fails_the_build_and_a_rerun_has_the_row(tmp_pa
 def test_a_webp_says_its_size_before_it_is_opened(settings):
     file = io.BytesIO()
     Image.new("RGB", (300, 7)).save(file, "WEBP", **settings)
-    assert claimed_pixels(file.getvalue()) == 2100
+    assert webp_pixels(file.getvalue()) == 2100

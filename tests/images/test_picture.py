@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image, ImageOps
 
-from shardmill.images.decode import decode_pixels
+from shardmill.images.codec import decode_pixels
 from shardmill.images.header import read_header, sniff_format
 from shardmill.images.picture import encode_picture, open_picture
 from shardmill.spec.options import ImageOptions
@@ -136,9 +136,9 @@ def test_some_settings_need_the_full_decode(settings, mask):
 def test_headers_and_versions_need_no_codec():
     program = f"""
 import sys
-from shardmill.images import export, header, settings, versions
+from shardmill.images import export, header, libraries, settings
 assert header.read_header({JPEG!r}).width == 64
-assert {{"pillow", "simplejpeg"}} < versions.codec_versions().keys()
+assert {{"pillow", "simplejpeg"}} < libraries.codec_versions().keys()
 print(sorted({{"cv2", "PIL", "simplejpeg"}} & sys.modules.keys()))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

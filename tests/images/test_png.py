@@ -3,7 +3,7 @@ import zlib
 import pytest
 
 from shardmill.errors import BadRowError
-from shardmill.images.encode import require_storable
+from shardmill.images.codec import require_storable
 
 from support.image_samples import grey_png, png_chunk, rejection, stored, tensorflow_pixels
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from shardmill.images.decode import decode_pixels
+from shardmill.images.codec import decode_pixels
 from shardmill.images.header import read_header
 from shardmill.images.picture import encode_picture
 

@@ -42,7 +42,7 @@ def test_a_worker_that_is_forked_from_a_user_of_opencvs_threads_does_not_hang():
         if os.fork():
             sys.exit(bool(os.wait()[1]))
         signal.alarm(60)
-        from shardmill.images.opencv import ONE_THREAD
+        from shardmill.images.codec import ONE_THREAD
         with ONE_THREAD:
             os._exit(cv2.getNumThreads() != 1)"""
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -1,0 +1,129 @@
+"""Decodes any readable image to upright, opaque, 8-bit pixels, and encodes JPEG and PNG."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from shardmill.errors import BadRowError
+from shardmill.images.geometry import turn_upright
+from shardmill.images.header import MAX_SIDES, Header, read_header
+from shardmill.images.jpeg import decode_jpeg
+from shardmill.images.libraries import Borrowed
+from shardmill.images.png import decode_png
+from shardmill.images.raster import Raster, SourceRaster, with_channel_axis
+from shardmill.images.settings import Format
+from shardmill.images.structure import UPRIGHT
+
+# TensorFlow refuses a JPEG that decodes to this many values. PNGs are held to the same limit.
+_TENSORFLOW_VALUES = 2**29
+
+
+class Decoded(NamedTuple):
+    pixels: Raster
+    # False if decoding showed that the file needs converting: it is irregular, or not opaque.
+    storable: bool
+
+
+def decode_pixels(data: bytes, channels: int = 3) -> Raster:
+    """Returns an image's upright pixels, as RGB or as one grey channel."""
+    return decode(data, read_header(data), channels).pixels
+
+
+def decode(data: bytes, header: Header, channels: int, scale: int = 1) -> Decoded:
+    """Decodes an image whose header has been read. Only a JPEG takes a `scale`: 2, 4 or 8."""
+    if header.jpeg:
+        pixels, regular = decode_jpeg(data, header.jpeg, channels, scale)
+        return Decoded(turn_upright(pixels, header.orientation), regular)
+    if header.format == "png":
+        raster, regular = decode_png(data)
+    else:
+        from shardmill.images.pillow import decode_raster
+
+        raster, regular = decode_raster(data, header.format), False
+    pixels, opaque = _on_white(_to_8_bits(raster))
+    pixels = turn_upright(to_channels(pixels, channels), pending_orientation(header))
+    return Decoded(pixels, regular and opaque)
+
+
+def pending_orientation(header: Header) -> int:
+    """The turn that a decoder's output still needs. Pillow has already turned a TIFF."""
+    return UPRIGHT if header.format == "tiff" else header.orientation
+
+
+def _to_8_bits(raster: SourceRaster) -> Raster:
+    return np.asarray(raster if raster.itemsize == 1 else raster >> 8, np.uint8)
+
+
+def _on_white(pixels: Raster) -> tuple[Raster, bool]:
+    """Drops any alpha channel, and says whether it was opaque throughout."""
+    if pixels.shape[2] in (1, 3):
+        return pixels, True
+    alpha = np.ascontiguousarray(pixels[..., -1:])
+    if pixels.shape[2] == 4:
+        colours = with_channel_axis(cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB))
+    else:
+        colours = np.ascontiguousarray(pixels[..., :1])
+    if alpha.min() == 255:
+        return colours, True
+    ink = np.multiply(~colours, alpha, dtype=np.uint16)
+    ink += 127
+    ink //= 255
+    return ~ink.astype(np.uint8), False
+
+
+def to_channels(pixels: Raster, channels: int) -> Raster:
+    if pixels.shape[2] == channels:
+        return pixels
+    conversion = cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY
+    return with_channel_axis(cv2.cvtColor(pixels, conversion))
+
+
+def encode_pixels(pixels: Raster, format: Format, quality: int) -> bytes:
+    """A JPEG has the very bytes that OpenCV's `imencode` gives at this quality."""
+    height, width, channels = pixels.shape
+    require_storable(width, height, channels, format)
+    # Not simplejpeg, which takes a less accurate DCT below quality 96.
+    settings = [cv2.IMWRITE_JPEG_QUALITY, quality] if format == "jpeg" else []
+    stored = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if channels == 3 else pixels
+    is_whole, encoded = cv2.imencode(f".{format}", stored, settings)
+    if not is_whole:  # the size is allowed, which leaves one cause
+        raise MemoryError
+    return encoded.tobytes()
+
+
+def encode_mask(mask: Raster) -> bytes:
+    """Returns a grey PNG, which decodes to the mask's exact values."""
+    return encode_pixels(mask, "png", quality=100)
+
+
+def require_storable(width: int, height: int, channels: int, format: str) -> None:
+    """Refuses a size that the format cannot hold, or that TensorFlow would not decode."""
+    if width > MAX_SIDES[format] or height > MAX_SIDES[format]:
+        limit = f"a {format.upper()}'s side is at most {MAX_SIDES[format]:,}"
+    elif width * height * channels >= _TENSORFLOW_VALUES:
+        limit = f"the limit for TensorFlow is {(_TENSORFLOW_VALUES - 1) // channels:,} pixels"
+    else:
+        return
+    raise BadRowError("too_large", f"it is {width}x{height}, and {limit}; shrink it with --resize")
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    before = cv2.getNumThreads()
+    if before == 1:
+        yield
+        return
+    # Not 1, which waits for the pool's threads to end. In a forked worker they never do.
+    cv2.setNumThreads(0)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(before)
+
+
+# Every core has a worker already; a thread pool in each would only make them contend. The setting
+# is given back because some runners' workers are threads of the caller's own process.
+ONE_THREAD = Borrowed(_one_thread)

@@ -1,0 +1,77 @@
+"""The codec libraries' versions, memory faults and settings. It imports none of them."""
+
+import contextlib
+import mmap
+import re
+import threading
+from collections.abc import Callable
+from importlib import metadata
+
+from shardmill.limits import MAX_PIXELS
+
+# OpenCV comes under four names.
+_DISTRIBUTIONS = (
+    "opencv-python-headless",
+    "opencv-python",
+    "opencv-contrib-python-headless",
+    "opencv-contrib-python",
+    "pillow",
+    "simplejpeg",
+)
+
+# The words of libjpeg, TurboJPEG, OpenCV, C++, zlib and the loader of shared libraries.
+_MEMORY_WORDS = re.compile(
+    r"Insufficient memory|Memory allocation fail|bad_alloc|^Error -4 while|failed to map segment"
+)
+# More than any decoder takes, with its copies of the picture, its tables and its threads' stacks.
+_BYTES_A_PIXEL = 24
+_FIXED_BYTES = 64 << 20
+
+
+def codec_versions() -> dict[str, str]:
+    """Maps each installed codec package to its version, without importing any."""
+    versions = {}
+    for name in _DISTRIBUTIONS:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def is_memory_fault(error: Exception) -> bool:
+    """Tells a lack of memory, which may pass, from damage, which makes a reject."""
+    return isinstance(error, MemoryError) or bool(_MEMORY_WORDS.search(str(error)))
+
+
+def require_room(pixels: int) -> None:
+    """Raises MemoryError unless a picture of this size could be decoded now.
+
+    Some decoders report a failed allocation as they do damage, so their word counts only if there
+    was room. The memory is asked for and never touched.
+    """
+    size = _FIXED_BYTES + _BYTES_A_PIXEL * (pixels if 0 < pixels <= MAX_PIXELS else 0)
+    try:
+        mmap.mmap(-1, size, mmap.MAP_PRIVATE).close()
+    except OSError:
+        raise MemoryError from None
+
+
+class Borrowed:
+    """A change to the whole process, made by the first thread to enter and undone by the last."""
+
+    def __init__(self, change: Callable[[], contextlib.AbstractContextManager[object]]) -> None:
+        self._change = change
+        self._lock = threading.Lock()
+        self._inside = 0
+        self._undo = contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._undo.enter_context(self._change())
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._undo.close()

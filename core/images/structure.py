@@ -1,0 +1,284 @@
+"""Reads a JPEG's markers, a PNG's chunks and the EXIF in either, and decodes no picture."""
+
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from zlib_ng import zlib_ng
+
+from shardmill.errors import BadRowError
+
+UPRIGHT = 1
+ORIENTATION_TAG = 0x0112
+
+_BYTE_ORDERS = {b"II": "<", b"MM": ">"}
+_ENTRY_BYTES = 12
+_LONG = 4
+
+JPEG_START = b"\xff\xd8"
+JPEG_END = b"\xff\xd9"
+# Each scan is a pass over the whole picture, so thousands of tiny ones would stall a worker.
+MAX_SCANS = 256
+
+_EOI, _SOS, _JFIF, _EXIF, _ADOBE, _COMMENT = 0xD9, 0xDA, 0xE0, 0xE1, 0xEE, 0xFE
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_SEQUENTIAL, _PROGRESSIVE, _ARITHMETIC = {0xC0, 0xC1, 0xC9}, {0xC2, 0xCA}, {0xC9, 0xCA}
+_METADATA = frozenset([*range(0xE0, 0xF0), _COMMENT])
+# Passes over what has no length field: stuffed zeros, TEM, restart markers and fill bytes.
+_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
+_PLAIN_JFIF = b"JFIF\0\1\1\0\0\1\0\1\0\0"
+_ALL_COEFFICIENTS = bytes([0, 63, 0])
+
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+GREY, RGB, PALETTE, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
+CHANNELS = {GREY: 1, RGB: 3, PALETTE: 1, GREY_ALPHA: 2, RGBA: 4}
+
+_DEPTHS = {
+    GREY: (1, 2, 4, 8, 16),
+    RGB: (8, 16),
+    PALETTE: (1, 2, 4, 8),
+    GREY_ALPHA: (8, 16),
+    RGBA: (8, 16),
+}
+_IHDR = struct.Struct(">IIBBBBB")
+_CHUNK_START = struct.Struct(">I4s")
+# libpng refuses a larger chunk of metadata.
+_MAX_METADATA_BYTES = 8_000_000
+
+
+def read_orientation(exif: bytes) -> int:
+    """Returns 1 to 8. A damaged block counts as upright, as it does in viewers."""
+    tiff = exif.removeprefix(b"Exif\0\0")
+    order = _BYTE_ORDERS.get(tiff[:2])
+    if order is None:
+        return UPRIGHT
+    try:
+        (directory,) = struct.unpack_from(f"{order}I", tiff, 4)
+        (entries,) = struct.unpack_from(f"{order}H", tiff, directory)
+        for index in range(entries):
+            entry = directory + 2 + index * _ENTRY_BYTES
+            tag, kind = struct.unpack_from(f"{order}HH", tiff, entry)
+            if tag == ORIENTATION_TAG:
+                layout = order + ("I" if kind == _LONG else "H")
+                return known_orientation(struct.unpack_from(layout, tiff, entry + 8)[0])
+    except struct.error:
+        pass
+    return UPRIGHT
+
+
+def known_orientation(value: object) -> int:
+    return value if isinstance(value, int) and 1 <= value <= 8 else UPRIGHT
+
+
+def swaps_sides(orientation: int) -> bool:
+    return orientation >= 5
+
+
+class Jpeg(NamedTuple):
+    """What a JPEG says before its first scan. The size is as stored."""
+
+    width: int
+    height: int
+    orientation: int
+    components: bytes
+    progressive: bool
+    arithmetic: bool
+    single_scan: bool
+    scan_offset: int
+
+
+def read_jpeg(data: bytes) -> Jpeg:
+    kind, fields, orientation = 0, b"", UPRIGHT
+    for marker, start, end in _segments(data):
+        if marker in _FRAMES and not kind:
+            kind, fields = marker, data[start:end]
+        elif marker == _EXIF and orientation == UPRIGHT and data.startswith(b"Exif\0\0", start):
+            orientation = read_orientation(data[start:end])
+        elif marker == _SOS:
+            width, height, components = _parse_frame(kind, fields)
+            progressive, arithmetic = kind in _PROGRESSIVE, kind in _ARITHMETIC
+            single = not progressive and end > start and data[start] == len(components)
+            return Jpeg(
+                width, height, orientation, components, progressive, arithmetic, single, end
+            )
+    raise BadRowError("truncated", "the JPEG ends before its picture data")
+
+
+def has_end_marker(data: bytes) -> bool:
+    """Whether the markers lead to an end marker; a thumbnail's or a trailer's doesn't count."""
+    return any(marker == _EOI for marker, _, _ in _segments(data))
+
+
+def require_every_scan(data: bytes, jpeg: Jpeg) -> None:
+    """Refuses a file that was cut between two scans, which libjpeg decodes without a warning."""
+    awaited = {component: set(range(64)) for component in jpeg.components}
+    scans = (data[start:end] for marker, start, end in _segments(data) if marker == _SOS)
+    for count, scan in enumerate(scans, start=1):
+        if count > MAX_SCANS:
+            raise BadRowError("too_large", f"the JPEG has more than {MAX_SCANS} scans")
+        if len(scan) < 6:
+            raise BadRowError("corrupt", "a scan header of the JPEG is too short")
+        first, last, precision = scan[-3:] if jpeg.progressive else _ALL_COEFFICIENTS
+        if precision & 0x0F == 0:  # this scan brings the last bit
+            for component in scan[1:-3:2]:
+                awaited.get(component, set()).difference_update(range(first, last + 1))
+    if any(awaited.values()):
+        raise BadRowError("truncated", "the JPEG's last scans are missing")
+
+
+def tidy_scans(data: bytes, jpeg: Jpeg) -> Iterator[bytes]:
+    """Yields each scan with the tables before it, less the oddities that libjpeg warns about."""
+    tables = bytearray()
+    for marker, start, end in _segments(data):
+        fields = _tidy_fields(marker, data[start:end], jpeg)
+        if fields is not None:
+            tables += struct.pack(">BBH", 0xFF, marker, len(fields) + 2) + fields
+        if marker == _SOS:
+            following = _MARKER.search(data, end)
+            coded = data[end : following.start() if following else None]
+            yield bytes(tables) + coded.rstrip(b"\xff")
+            tables.clear()
+
+
+def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """Yields each whole segment's marker, and where its fields start and end."""
+    end, size = len(JPEG_START), len(data)
+    while found := _MARKER.search(data, end):
+        at = found.end()
+        marker = data[at - 1]
+        if marker == _EOI:
+            yield marker, at, at
+            return
+        length = data[at] << 8 | data[at + 1] if at + 2 <= size else 2
+        end = at + (length if length > 2 else 2)
+        if end > size:
+            return
+        yield marker, at + 2, end
+
+
+def _parse_frame(kind: int, fields: bytes) -> tuple[int, int, bytes]:
+    if len(fields) < 6 or len(fields) != 6 + 3 * fields[5]:
+        raise BadRowError("corrupt", "the JPEG's frame header is missing or damaged")
+    bits, height, width, count = struct.unpack_from(">BHHB", fields)
+    if kind not in _SEQUENTIAL and kind not in _PROGRESSIVE:
+        raise BadRowError("unsupported", "a lossless or hierarchical JPEG; convert it to PNG")
+    if bits != 8 or count not in (1, 3, 4):
+        raise BadRowError(
+            "unsupported", f"a JPEG with {count} channels of {bits} bits; convert it to PNG"
+        )
+    return width, height, fields[6::3]
+
+
+def _tidy_fields(marker: int, fields: bytes, jpeg: Jpeg) -> bytes | None:
+    if marker == _SOS and not jpeg.progressive:
+        return fields[:-3] + _ALL_COEFFICIENTS
+    # These two decide the colour space, so they stay.
+    if marker == _JFIF and fields.startswith(b"JFIF\0") and len(fields) >= len(_PLAIN_JFIF):
+        return _PLAIN_JFIF
+    if marker == _ADOBE and fields.startswith(b"Adobe") and len(fields) >= 12:
+        usual_transform = 2 if len(jpeg.components) == 4 else 1
+        return fields[:11] + bytes([usual_transform if fields[11] else 0])
+    return None if marker in _METADATA or marker == _EOI else fields
+
+
+@dataclass(slots=True)
+class Png:
+    """The chunks that make the picture. The size is as stored."""
+
+    width: int
+    height: int
+    depth: int
+    colour: int
+    interlaced: bool
+    orientation: int = UPRIGHT
+    palette: bytes = b""
+    transparency: bytes = b""
+    compressed: list[memoryview] = field(default_factory=list)
+    # Whether the chunks are laid out as libpng, and so TensorFlow, demands.
+    regular: bool = True
+
+
+def read_png(data: bytes, *, check_sums: bool) -> Png:
+    chunks = _chunks(data, check_sums)
+    previous, fields, intact = next(chunks, (b"", memoryview(b""), True))
+    if not previous:
+        raise BadRowError("truncated", "the PNG ends inside its header")
+    if previous == b"CgBI":
+        raise BadRowError("unsupported", "a PNG in Apple's private variant; save it as plain PNG")
+    if previous != b"IHDR" or len(fields) != _IHDR.size or not intact:
+        raise BadRowError("corrupt", "the PNG's header is damaged")
+    png = _parse_ihdr(fields)
+    for kind, fields, intact in chunks:
+        if not intact and kind in (b"IDAT", b"PLTE", b"tRNS"):
+            raise BadRowError("corrupt", f"the PNG's {kind.decode()} chunk fails its checksum")
+        png.regular &= intact and _is_in_place(png, kind, previous, len(fields))
+        _take_chunk(png, kind, fields)
+        previous = kind
+    png.regular &= previous == b"IEND"
+    if not png.compressed:
+        raise BadRowError("truncated", "the PNG ends before its picture data")
+    if png.colour == PALETTE and (not 3 <= len(png.palette) <= 768 or len(png.palette) % 3):
+        raise BadRowError("corrupt", "the PNG's palette is missing or damaged")
+    return png
+
+
+def bare_png(png: Png, colour: int, rows: bytes) -> bytes:
+    """Wraps filtered rows, uncompressed, in a PNG that has nothing else."""
+    header = _IHDR.pack(png.width, png.height, png.depth, colour, 0, 0, png.interlaced)
+    stored = memoryview(zlib_ng.compress(rows, 0))
+    step = 1 << 20
+    pieces = [(b"IDAT", stored[at : at + step]) for at in range(0, len(stored), step)]
+    parts: list[bytes | memoryview] = [_PNG_SIGNATURE]
+    for kind, fields in [(b"IHDR", memoryview(header)), *pieces, (b"IEND", memoryview(b""))]:
+        checksum = zlib_ng.crc32(fields, zlib_ng.crc32(kind))
+        parts += [_CHUNK_START.pack(len(fields), kind), fields, checksum.to_bytes(4)]
+    return b"".join(parts)
+
+
+def _chunks(data: bytes, check_sums: bool) -> Iterator[tuple[bytes, memoryview, bool]]:
+    """Yields each whole chunk's kind and fields, and whether its checksum holds."""
+    view, at, kind = memoryview(data), len(_PNG_SIGNATURE), b""
+    while kind != b"IEND" and at + _CHUNK_START.size <= len(data):
+        length, kind = _CHUNK_START.unpack_from(data, at)
+        end = at + _CHUNK_START.size + length
+        if end + 4 > len(data):
+            return
+        checksum = int.from_bytes(view[end : end + 4])
+        intact = not check_sums or zlib_ng.crc32(view[at + 4 : end]) == checksum
+        yield kind, view[at + _CHUNK_START.size : end], intact
+        at = end + 4
+
+
+def _parse_ihdr(fields: memoryview) -> Png:
+    width, height, depth, colour, compression, filtering, interlace = _IHDR.unpack(fields)
+    if depth not in _DEPTHS.get(colour, ()) or compression or filtering or interlace > 1:
+        raise BadRowError("corrupt", "the PNG's header is damaged")
+    return Png(width, height, depth, colour, bool(interlace))
+
+
+def _is_in_place(png: Png, kind: bytes, previous: bytes, length: int) -> bool:
+    match kind:
+        case b"IDAT" if png.compressed:
+            return previous == b"IDAT"
+        case b"IDAT":
+            return png.colour != PALETTE or bool(png.palette)
+        case b"PLTE":
+            return not png.palette and not png.compressed and 0 < length <= 768 and length % 3 == 0
+        case b"IEND":
+            return length == 0
+    is_optional = kind.isalpha() and kind[:1].islower() and kind[2:3].isupper()
+    return is_optional and length < _MAX_METADATA_BYTES
+
+
+def _take_chunk(png: Png, kind: bytes, fields: memoryview) -> None:
+    match kind:
+        case b"IDAT":
+            png.compressed.append(fields)
+        case b"PLTE":
+            png.palette = png.palette or bytes(fields)
+        case b"tRNS":
+            png.transparency = bytes(fields)
+        case b"eXIf":
+            png.orientation = read_orientation(bytes(fields))
