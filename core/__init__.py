@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 from shardmill.errors import DataError, ShardmillError, UsageError
 
 if TYPE_CHECKING:
-    from shardmill.read.mirror import mirror
     from shardmill.read.numpy import open
-    from shardmill.read.tensorflow import load
+    from shardmill.read.tensorflow import load, mirror
     from shardmill.spec import Spec
     from shardmill.write.files import RotatingWriter, write_arrays
 
@@ -32,7 +31,7 @@ _HOMES = {
     "RotatingWriter": "write.files",
     "Spec": "spec",
     "load": "read.tensorflow",
-    "mirror": "read.mirror",
+    "mirror": "read.tensorflow",
     "open": "read.numpy",
     "write_arrays": "write.files",
 }

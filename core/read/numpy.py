@@ -15,8 +15,7 @@ from shardmill import hashing
 from shardmill.errors import UsageError
 from shardmill.features.layout import Layout
 from shardmill.format.published import Published
-from shardmill.read.pinned_shards import Identity, PinnedShards, identify
-from shardmill.read.selection import select_splits
+from shardmill.read.shards import ListedFile, PinnedShards, as_listed, select_splits
 from shardmill.read.supervision import supervised_view
 from shardmill.storage import paths
 from shardmill.tfrecord.example import parse_example
@@ -26,8 +25,8 @@ _ID_HASH = np.dtype("S16")
 
 
 class _Shard(NamedTuple):
-    file: Identity
-    table: Identity
+    file: ListedFile
+    table: ListedFile
     records: int
 
 
@@ -50,7 +49,7 @@ def open(
     info = published.info
     splits = select_splits(info, split, fold)
     shards = [
-        _Shard(identify(shard, info), identify(shard.table, info), shard.records)
+        _Shard(as_listed(shard, info), as_listed(shard.table, info), shard.records)
         for name in splits
         for shard in info.splits[name].shards
     ]

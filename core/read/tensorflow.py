@@ -3,21 +3,25 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from shardmill.errors import DataError, UsageError
+from shardmill import features
+from shardmill.errors import DataError, UsageError, suggest
 from shardmill.features.base import Field
 from shardmill.features.layout import Layout
 from shardmill.format.published import Published
-from shardmill.read.loose_files import described_layout
+from shardmill.model.arrays import is_storable
 from shardmill.read.payloads import Order, dataset_payloads, loose_payloads
-from shardmill.read.selection import select_splits
+from shardmill.read.shards import select_splits
 from shardmill.read.supervision import supervised_view
 from shardmill.storage import find_files, paths
 from shardmill.tfrecord.framing import is_gzip
 
 _SHUFFLE_RECORDS = 2048
 _KINDS = {"bytes": tf.string, "float": tf.float32, "int64": tf.int64}
+
+Tensors = Mapping[str, Any]
 
 
 def load(
@@ -49,7 +53,7 @@ def load(
     buffer_size = _SHUFFLE_RECORDS if shuffle is True else int(shuffle)
     order = Order(buffer_size > 0, seed)
     if features is not None:
-        layout, files = described_layout(features), find_files(path)
+        layout, files = _described_layout(features), find_files(path)
         records = loose_payloads(files, _common_compression(files), shard, order)
     elif isinstance(path, Sequence) and not isinstance(path, str):
         raise UsageError("A list of files has no dataset.json. Describe it with features=.")
@@ -102,3 +106,56 @@ def _check_batchable(decoded: tf.data.Dataset) -> None:
             "These records may differ in shape, so they cannot be batched as they are. Build with "
             "--resize, or leave out batch_size and resize with .map before .batch."
         )
+
+
+def _described_layout(description: Mapping[str, Mapping[str, Any]]) -> Layout:
+    """Reads `{name: {"dtype": ..., "shape": ...}}`, where the shape is one row's."""
+    return Layout(tuple(_field(name, entry) for name, entry in description.items()))
+
+
+def _field(name: str, entry: Mapping[str, Any]) -> Field:
+    try:
+        given = entry["dtype"]
+        if given is str or str(getattr(given, "name", given)) == "string":
+            return Field(name, features.Text(column=name), "string")
+        dtype = np.dtype(getattr(given, "as_numpy_dtype", given))
+        lengths = [entry["shape"]] if isinstance(entry["shape"], int) else entry["shape"]
+        shape = tuple(None if length in (None, -1) else int(length) for length in lengths)
+        if is_storable(dtype):
+            return Field(name, features.Array(), dtype.name, shape)
+    except (KeyError, TypeError, ValueError):
+        pass  # as wrong as a dtype that cannot be decoded
+    raise UsageError(
+        f"features[{name!r}] is {entry!r}. Give a numeric dtype and one row's shape, "
+        "as in {'dtype': 'float32', 'shape': (28, 28)}."
+    )
+
+
+def mirror(
+    inputs: Tensors,
+    targets: Tensors,
+    *,
+    factors: str = "factorData",
+    matrix: str = "out_matrixData",
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Reads one example's genomic window backwards: `dataset.map(shardmill.mirror)`, unbatched.
+
+    `inputs[factors]` is reversed along axis 0, and the square `targets[matrix]` is reflected
+    across its anti-diagonal: `new[i, j] = old[n-1-j, n-1-i]`.
+    """
+    for argument, name, group in (("factors", factors, inputs), ("matrix", matrix, targets)):
+        if name not in group:
+            raise UsageError(
+                f"mirror's {argument} is {name!r}, which is absent. {suggest(name, group)}"
+            )
+    shape = targets[matrix].shape
+    if len(shape) not in (2, 3) or shape[0] != shape[1]:
+        raise UsageError(
+            f"{matrix!r} has the shape {tuple(shape)}, and mirror needs (n, n, channels). "
+            "Apply it before batching."
+        )
+    reflected = tf.transpose(tf.reverse(targets[matrix], axis=[0, 1]), [1, 0, 2][: len(shape)])
+    return {**inputs, factors: tf.reverse(inputs[factors], axis=[0])}, {
+        **targets,
+        matrix: reflected,
+    }

@@ -1,4 +1,4 @@
-"""Reads the shards that a dataset had at one moment, or says that they are gone.
+"""Chooses shards, and reads them as they were at one moment or says that they are gone.
 
 An overwrite puts other records under the same names, and they pass every checksum. But a file is
 replaced only after dataset.json has stopped naming it. So a file is the right one if dataset.json
@@ -9,18 +9,20 @@ import contextlib
 import io
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmill.errors import DataError
+from shardmill.errors import DataError, UsageError, suggest
 from shardmill.format import names
 from shardmill.format.info import DatasetInfo, FileInfo, read_info
 from shardmill.format.staging import crc_of
 from shardmill.storage import Stat, paths, storage_for
 from shardmill.tfrecord.framing import DamageError, read_frames, read_opened
+from shardmill.wording import first_few
 
 Result = TypeVar("Result")
 
@@ -28,7 +30,37 @@ Result = TypeVar("Result")
 _ATTEMPTS = 3
 
 
-class Identity(NamedTuple):
+def select_splits(info: DatasetInfo, split: str, fold: int | None = None) -> list[str]:
+    """With `fold`, "val" is that fold, and "train" is the others and any train-only rows."""
+    folds = [name for name in info.splits if re.fullmatch(r"fold\d+", name)]
+    if fold is None:
+        if folds and (split == "train" or (split == "val" and split not in info.splits)):
+            raise UsageError(
+                f"This dataset has the folds {first_few(folds, 20)}. "
+                f"Say which is for validation: {split!r} with fold=0, for example."
+            )
+        return [_existing(split, info)]
+    if f"fold{fold}" not in folds:
+        known = f"Its folds are {first_few(folds, 20)}" if folds else "It has none; leave fold out"
+        raise UsageError(f"This dataset has no fold {fold}. {known}.")
+    if split == "val":
+        return [f"fold{fold}"]
+    if split != "train":
+        return [_existing(split, info)]
+    if others := [
+        name for name in info.splits if name in ("train", *folds) and name != f"fold{fold}"
+    ]:
+        return others
+    raise UsageError(f"fold{fold} is this dataset's only fold, so nothing is left to train on.")
+
+
+def _existing(split: str, info: DatasetInfo) -> str:
+    if split not in info.splits:
+        raise UsageError(f"This dataset has no split {split!r}. {suggest(split, info.splits)}")
+    return split
+
+
+class ListedFile(NamedTuple):
     """A file by its lasting name and its content."""
 
     name: str
@@ -36,8 +68,8 @@ class Identity(NamedTuple):
     crc32: str
 
 
-def identify(file: FileInfo, info: DatasetInfo) -> Identity:
-    return Identity(info.final_name(file), file.bytes, file.crc32)
+def as_listed(file: FileInfo, info: DatasetInfo) -> ListedFile:
+    return ListedFile(info.final_name(file), file.bytes, file.crc32)
 
 
 class OverwrittenError(DataError):
@@ -68,10 +100,10 @@ class PinnedShards:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._listing: tuple[Stat | None, dict[Identity, str]] = None, {}
-        self._pins: dict[Identity, _Pin] = {}
+        self._listing: tuple[Stat | None, dict[ListedFile, str]] = None, {}
+        self._pins: dict[ListedFile, _Pin] = {}
 
-    def read_record(self, shard: Identity, offset: int, length: int) -> bytes:
+    def read_record(self, shard: ListedFile, offset: int, length: int) -> bytes:
         frame, _ = self._use(shard, lambda path: storage_for(path).read(path, offset, length))
         path = paths.join(self._folder, shard.name)
         payloads = list(read_frames(io.BytesIO(frame), path, offset))
@@ -79,7 +111,7 @@ class PinnedShards:
             raise DamageError(path, offset, "the records table disagrees with it")
         return payloads[0]
 
-    def read_records(self, shard: Identity, gzip: bool) -> Iterator[bytes]:
+    def read_records(self, shard: ListedFile, gzip: bool) -> Iterator[bytes]:
         """If the file is moved meanwhile, goes on from the same record at its new place."""
         done = 0
         for _ in range(_ATTEMPTS):
@@ -95,13 +127,13 @@ class PinnedShards:
                         raise
         raise self._damaged(shard)
 
-    def read_table(self, table: Identity, columns: Sequence[str]) -> pa.Table:
+    def read_table(self, table: ListedFile, columns: Sequence[str]) -> pa.Table:
         data, _ = self._use(table, lambda path: storage_for(path).read(path))
         if crc_of(data) != table.crc32:
             raise self._damaged(table)
         return pq.ParquetFile(pa.BufferReader(data)).read(list(columns), use_threads=False)
 
-    def _use(self, file: Identity, action: Callable[[str], Result]) -> tuple[Result, _Pin]:
+    def _use(self, file: ListedFile, action: Callable[[str], Result]) -> tuple[Result, _Pin]:
         for _ in range(_ATTEMPTS):
             if pin := self._pins.get(file) or self._pin(file):
                 with contextlib.suppress(FileNotFoundError):
@@ -112,7 +144,7 @@ class PinnedShards:
         self._place(file)  # an overwrite is the likelier cause, and says so itself
         raise self._damaged(file)
 
-    def _pin(self, file: Identity) -> _Pin | None:
+    def _pin(self, file: ListedFile) -> _Pin | None:
         path = self._place(file)
         version = _version_of(path)
         if self._place(file) != path or version is None or version.size != file.size:
@@ -120,13 +152,13 @@ class PinnedShards:
         self._pins[file] = pin = _Pin(path, version)
         return pin
 
-    def _place(self, file: Identity) -> str:
+    def _place(self, file: ListedFile) -> str:
         """Where the present dataset.json says that the file lies."""
         version = _version_of(paths.join(self._folder, names.INFO))
         known, places = self._listing
         if version is None or version != known:
             info = read_info(self._folder)
-            places = {identify(each, info): each.file for each in info.files}
+            places = {as_listed(each, info): each.file for each in info.files}
             self._listing = version, places
         if file not in places:
             raise OverwrittenError(
@@ -135,7 +167,7 @@ class PinnedShards:
             )
         return paths.join(self._folder, places[file])
 
-    def _damaged(self, file: Identity) -> DataError:
+    def _damaged(self, file: ListedFile) -> DataError:
         return DataError(
             f"{paths.join(self._folder, file.name)} is missing or damaged. "
             f"Run shardmill verify {self._folder}. Restore what it names, or delete that and "
