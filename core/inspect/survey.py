@@ -1,19 +1,40 @@
-"""Reads files or a dataset, and describes what it finds."""
+"""Reads a dataset or loose files, and describes or checks what it finds."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from shardmill.errors import DataError
+from shardmill.format import names
 from shardmill.format.published import Published
-from shardmill.inspect.saving import save_images
-from shardmill.inspect.schema import Schema
-from shardmill.inspect.values import record_json
-from shardmill.storage import map_ahead, paths, storage_for
+from shardmill.inspect.schema import Schema, as_image, record_json
+from shardmill.storage import find_files, map_ahead, paths, storage_for
 from shardmill.tfrecord.example import Message, recognise
 from shardmill.tfrecord.framing import DamageError, compression_of, read_file
 
 # dataset.json has the counts, so a look at a dataset need not read it all.
 _DATASET_SAMPLE = 1000
+
+_MAX_KEY_CHARACTERS = 60
+
+
+def find_target(given: Sequence[str]) -> Published | list[str]:
+    """A folder must hold a dataset: the files of an unfinished build are never passed as whole."""
+    path = paths.absolute(given[0])
+    storage = storage_for(path)
+    if len(given) == 1 and paths.name(path) == names.INFO:
+        return Published.at(paths.parent(path))
+    if len(given) > 1 or storage.stat(path):
+        return list(dict.fromkeys(find_files(given)))
+    if storage.stat(paths.join(path, names.INFO)):
+        return Published.at(path)
+    if re.search(r"[*?[]", given[0]) and not storage.is_folder(path):
+        return find_files(given)
+    raise DataError(
+        f"{path} has no {names.INFO}, so it holds no finished dataset. Check the path, or run "
+        f"the build again. For other TFRecord files, give their names or a glob: '{path}/*'."
+    )
 
 
 class _File(NamedTuple):
@@ -45,7 +66,7 @@ def survey(
         if position < show:
             first.append(record_json(payload, message and _as_shown(message, target)))
         if message and image_folder is not None:
-            saved += save_images(message, position, paths.absolute(image_folder))
+            saved += _save_images(message, position, paths.absolute(image_folder))
         read += 1
     is_all = next(payloads, None) is None and not problems
     return {
@@ -99,3 +120,44 @@ def _dataset_json(dataset: Published) -> dict[str, Any]:
         "decoded": {field.key: field.describe_type() for field in info.layout.fields},
         "exports": list(info.exports),
     }
+
+
+def _save_images(message: Message, position: int, folder: str) -> int:
+    """Writes each as POSITION-N-KEY.FORMAT, untouched, and returns how many there were."""
+    storage, saved = storage_for(folder), 0
+    for key, value in _bytes_values(message):
+        if not (image := as_image(value)):
+            continue
+        # A key is the file's word, and may be "../x". The number keeps the names apart.
+        word = re.sub(r"[^A-Za-z0-9_]+", "_", key)[:_MAX_KEY_CHARACTERS]
+        ending = image.format.replace("jpeg", "jpg")
+        path = paths.join(folder, f"{position:06d}-{saved}-{word}.{ending}")
+        if storage.stat(path) and storage.read(path) != value:
+            raise DataError(f"{path} exists, and is another image. Give an empty folder.")
+        storage.write(path, value, durable=False)
+        saved += 1
+    return saved
+
+
+def _bytes_values(message: Message) -> Iterator[tuple[str, bytes]]:
+    lists = {key: message.lists[key] for key in sorted(message.lists)} if message.lists else {}
+    steps = [(key, values) for key, each in lists.items() for values in each]
+    for key, values in (*sorted(message.features.items()), *steps):
+        if isinstance(values, list):
+            yield from ((key, value) for value in values)
+
+
+def verify_files(files: Sequence[str]) -> tuple[int, list[str]]:
+    """Counts sound records, and gives each file's first problem. Only checksums can tell."""
+    results = list(map_ahead(_check, files, 4))
+    return sum(records for records, _ in results), [problem for _, problem in results if problem]
+
+
+def _check(path: str) -> tuple[int, str | None]:
+    records = 0
+    try:
+        for _ in read_file(path, compression_of(path) != "none"):
+            records += 1
+    except DamageError as error:
+        return records, str(error)
+    return records, None

@@ -27,8 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from shardmill.inspect.survey import survey
-    from shardmill.inspect.targets import find_target
+    from shardmill.inspect.survey import find_target, survey
 
     target = find_target(arguments.paths)
     found = survey(target, arguments.show, arguments.limit, arguments.save_images)

@@ -15,8 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from shardmill.format.published import Published
-    from shardmill.inspect.checking import verify_files
-    from shardmill.inspect.targets import find_target
+    from shardmill.inspect.survey import find_target, verify_files
     from shardmill.read.verify import verify_dataset
 
     target = find_target(arguments.paths)
