@@ -11,7 +11,7 @@ from shardmill.format.published import Published
 from shardmill.inspect.schema import Schema, as_image, record_json
 from shardmill.storage import find_files, map_ahead, paths, storage_for
 from shardmill.tfrecord.example import Message, recognise
-from shardmill.tfrecord.framing import DamageError, compression_of, read_file
+from shardmill.tfrecord.framing import FRAME_OVERHEAD, DamageError, compression_of, read_file
 
 # dataset.json has the counts, so a look at a dataset need not read it all.
 _DATASET_SAMPLE = 1000
@@ -92,15 +92,16 @@ def _as_shown(message: Message, target: Published | Sequence[str]) -> Message:
 
 
 def _look_at(path: str) -> _File:
-    found = storage_for(path).stat(path)
-    return _File(path, found.size if found else 0, compression_of(path))
+    storage = storage_for(path)
+    found, start = storage.stat(path), storage.read(path, 0, FRAME_OVERHEAD)
+    return _File(path, found.size if found else 0, compression_of(start))
 
 
 def _payloads(files: Sequence[_File], problems: list[str]) -> Iterator[bytes]:
     """Damage ends a file, since nothing tells where its next record starts, but not the survey."""
     for file in files:
         try:
-            yield from read_file(file.path, file.compression != "none")
+            yield from read_file(file.path, file.compression != "none", storage_for(file.path).open)
         except DamageError as error:
             problems.append(str(error))
         except FileNotFoundError:
@@ -149,15 +150,10 @@ def _bytes_values(message: Message) -> Iterator[tuple[str, bytes]]:
 
 def verify_files(files: Sequence[str]) -> tuple[int, list[str]]:
     """Counts sound records, and gives each file's first problem. Only checksums can tell."""
-    results = list(map_ahead(_check, files, 4))
-    return sum(records for records, _ in results), [problem for _, problem in results if problem]
 
+    def check(path: str) -> tuple[int, list[str]]:
+        problems: list[str] = []
+        return sum(1 for _ in _payloads([_look_at(path)], problems)), problems
 
-def _check(path: str) -> tuple[int, str | None]:
-    records = 0
-    try:
-        for _ in read_file(path, compression_of(path) != "none"):
-            records += 1
-    except DamageError as error:
-        return records, str(error)
-    return records, None
+    results = list(map_ahead(check, files, 4))
+    return sum(records for records, _ in results), [each for _, found in results for each in found]

@@ -63,11 +63,12 @@ def loose_payloads(
 ) -> Dataset:
     """`shard` takes every nth record, since the files' counts are unknown."""
 
+    def payloads(name: bytes) -> Iterator[bytes]:
+        return read_file(path := name.decode(), gzip, storage_for(path).open)
+
     def read(path: tf.Tensor) -> Dataset:
-        if any(map(paths.scheme, files)):
-            records = _from_python(lambda name: read_file(name.decode(), gzip), path)
-        else:
-            records = _from_disk(path, gzip)
+        is_remote = any(map(paths.scheme, files))
+        records = _from_python(payloads, path) if is_remote else _from_disk(path, gzip)
         return records.shard(shard[1], shard[0]) if shard else records
 
     return order.records(order.files(tf.constant(files, tf.string)), len(files), read)

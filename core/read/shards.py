@@ -99,12 +99,12 @@ class PinnedShards:
     """Keeps no file open between calls, so it is safe across a fork and among threads."""
 
     def __init__(self, folder: str) -> None:
-        self._folder = folder
+        self._folder, self._storage = folder, storage_for(folder)
         self._listing: tuple[Stat | None, dict[ListedFile, str]] = None, {}
         self._pins: dict[ListedFile, _Pin] = {}
 
     def read_record(self, shard: ListedFile, offset: int, length: int) -> bytes:
-        frame, _ = self._use(shard, lambda path: storage_for(path).read(path, offset, length))
+        frame, _ = self._use(shard, lambda path: self._storage.read(path, offset, length))
         path = paths.join(self._folder, shard.name)
         payloads = list(read_frames(io.BytesIO(frame), path, offset))
         if len(payloads) != 1:
@@ -116,9 +116,10 @@ class PinnedShards:
         done = 0
         for _ in range(_ATTEMPTS):
             with contextlib.ExitStack() as stack:
-                file, pin = self._use(shard, lambda p: stack.enter_context(storage_for(p).open(p)))
+                file, pin = self._use(shard, lambda p: stack.enter_context(self._storage.open(p)))
+                payloads = read_opened(file, pin.path, gzip, self._storage.open)
                 try:
-                    for payload in itertools.islice(read_opened(file, pin.path, gzip), done, None):
+                    for payload in itertools.islice(payloads, done, None):
                         done += 1
                         yield payload
                     return
@@ -128,7 +129,7 @@ class PinnedShards:
         raise self._damaged(shard)
 
     def read_table(self, table: ListedFile, columns: Sequence[str]) -> pa.Table:
-        data, _ = self._use(table, lambda path: storage_for(path).read(path))
+        data, _ = self._use(table, self._storage.read)
         if crc_of(data) != table.crc32:
             raise self._damaged(table)
         return pq.ParquetFile(pa.BufferReader(data)).read(list(columns), use_threads=False)

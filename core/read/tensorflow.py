@@ -15,8 +15,8 @@ from shardmill.model.arrays import is_storable
 from shardmill.read.payloads import Order, dataset_payloads, loose_payloads
 from shardmill.read.shards import select_splits
 from shardmill.read.supervision import supervised_view
-from shardmill.storage import find_files, paths
-from shardmill.tfrecord.framing import is_gzip
+from shardmill.storage import find_files, paths, storage_for
+from shardmill.tfrecord.framing import FRAME_OVERHEAD, compression_of
 
 _SHUFFLE_RECORDS = 2048
 _KINDS = {"bytes": tf.string, "float": tf.float32, "int64": tf.int64}
@@ -94,7 +94,8 @@ def _parser(field: Field) -> Any:
 
 
 def _common_compression(files: Sequence[str]) -> bool:
-    kinds = {is_gzip(file): file for file in files}
+    starts = {file: storage_for(file).read(file, 0, FRAME_OVERHEAD) for file in files}
+    kinds = {compression_of(start) == "gzip": file for file, start in starts.items()}
     if len(kinds) > 1:
         raise DataError(f"{kinds[True]} is compressed and {kinds[False]} is not. Load them apart.")
     return True in kinds

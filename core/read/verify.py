@@ -74,7 +74,7 @@ def _check_file(file: FileInfo, dataset: Published) -> str | None:
 
 def _check_shard(shard: ShardInfo, stream: BinaryIO, dataset: Published) -> None:
     path, offsets, offset = dataset.path(shard.file), [], 0
-    for payload in read_opened(stream, path, dataset.info.gzip):
+    for payload in read_opened(stream, path, dataset.info.gzip, storage_for(path).open):
         if problem := _schema_problem(payload, dataset.info.layout):
             raise DamageError(path, offset, problem)
         offsets.append(offset)

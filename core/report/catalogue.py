@@ -75,7 +75,7 @@ def _read_plain(span: Span) -> bytes:
 
 def _read_compressed(path: str, spans: Iterable[Span]) -> Iterator[bytes]:
     """A GZIP stream has no random access, so this passes through it once."""
-    payloads, end = read_file(path, compressed=True), 0
+    payloads, end = read_file(path, compressed=True, open_file=storage_for(path).open), 0
     for span in spans:
         for payload in payloads:
             end += len(payload) + FRAME_OVERHEAD

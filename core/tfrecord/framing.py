@@ -12,9 +12,11 @@ from zlib_ng import zlib_ng
 
 from shardmill.errors import DataError
 from shardmill.limits import MAX_RECORD_BYTES
-from shardmill.storage import storage_for
 
 FRAME_OVERHEAD = 16
+
+# A storage's `open`. A file is opened a second time to check a large record.
+Opener = Callable[[str], BinaryIO]
 
 _HEAD = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
@@ -41,14 +43,13 @@ def frame(payload: bytes) -> bytes:
     return b"".join((length, checksums[0], payload, checksums[1]))
 
 
-def starts_with_frame(data: bytes) -> bool:
+def _starts_with_frame(data: bytes) -> bool:
     return len(data) >= _HEAD.size and _HEAD.unpack_from(data)[1] == _masked_crc(data[:8])
 
 
-def compression_of(path: str) -> Literal["none", "gzip", "zlib"]:
-    """Tells by the content. A plain file can start with either magic number too."""
-    start = storage_for(path).read(path, 0, _HEAD.size)
-    if len(start) < 2 or starts_with_frame(start):
+def compression_of(start: bytes) -> Literal["none", "gzip", "zlib"]:
+    """Tells by a file's first FRAME_OVERHEAD bytes. A plain one can have a magic number too."""
+    if len(start) < 2 or _starts_with_frame(start):
         return "none"
     if start.startswith(b"\x1f\x8b"):
         return "gzip"
@@ -56,23 +57,21 @@ def compression_of(path: str) -> Literal["none", "gzip", "zlib"]:
     return "zlib" if start[0] & 0x8F == 8 and int.from_bytes(start[:2]) % 31 == 0 else "none"
 
 
-def is_gzip(path: str) -> bool:
-    return compression_of(path) == "gzip"
-
-
-def read_file(path: str, compressed: bool) -> Iterator[bytes]:
+def read_file(path: str, compressed: bool, open_file: Opener) -> Iterator[bytes]:
     """Yields a file's payloads, checking each."""
-    with storage_for(path).open(path) as stored:
-        yield from read_opened(stored, path, compressed)
+    with open_file(path) as stored:
+        yield from read_opened(stored, path, compressed, open_file)
 
 
-def read_opened(stored: BinaryIO, path: str, compressed: bool) -> Iterator[bytes]:
+def read_opened(
+    stored: BinaryIO, path: str, compressed: bool, open_file: Opener
+) -> Iterator[bytes]:
     """Like `read_file`, for a file that is open at its start."""
     with contextlib.ExitStack() as stack:
 
         @functools.cache
         def scout() -> _Scout:
-            second = stack.enter_context(storage_for(path).open(path))
+            second = stack.enter_context(open_file(path))
             return _Scout(_inflated(second) if compressed else second, path)
 
         yield from _payloads(_inflated(stored) if compressed else stored, path, 0, scout)
@@ -116,7 +115,7 @@ def _payloads(
         while head := stream.read(_HEAD.size):
             if len(head) < _HEAD.size:
                 raise DamageError(path, offset, "the file ends inside a record's header")
-            if not starts_with_frame(head):
+            if not _starts_with_frame(head):
                 doubt = "" if offset else ", or this is no TFRecord file"
                 raise DamageError(path, offset, f"the record's length fails its checksum{doubt}")
             length = _HEAD.unpack(head)[0]

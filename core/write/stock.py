@@ -40,7 +40,7 @@ def read_back(
     for split, files in contents.items():
         for name in sorted(workspace.storage.children(workspace.path(f"{folder}/{split}"))):
             staged = f"{folder}/{split}/{name}"
-            payloads = read_file(workspace.path(staged), plan.spec.gzip)
+            payloads = read_file(workspace.path(staged), plan.spec.gzip, workspace.storage.open)
             claims = [unclaimed[split, hashing.digest(payload)] for payload in payloads]
             try:
                 files[staged] = [claim.pop() for claim in claims]

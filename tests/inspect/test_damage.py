@@ -18,6 +18,7 @@ from tensorflow.core.example import example_pb2
 from shardmill.errors import DataError
 from shardmill.inspect.describing import headline, key_rows, record_rows
 from shardmill.inspect.survey import survey
+from shardmill.storage.local import LocalStorage
 from shardmill.tfrecord import framing
 from shardmill.tfrecord.example import parse_example, recognise
 from shardmill.tfrecord.framing import DamageError, compression_of, frame, read_file
@@ -56,7 +57,8 @@ def test_a_mutated_file_gives_all_its_records_or_some_and_an_error(
         path.write_bytes(data := mutated(whole, dice) if attempt else whole)
         found = []
         try:
-            found.extend(read_file(str(path), compression_of(str(path)) != "none"))
+            compressed = compression_of(data[: framing.FRAME_OVERHEAD]) != "none"
+            found.extend(read_file(str(path), compressed, LocalStorage().open))
         except DamageError:
             failures += 1
             assert data != whole
