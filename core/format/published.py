@@ -69,14 +69,22 @@ def read_tables(
         path, data = paths.join(folder, file.file), b""
         with contextlib.suppress(FileNotFoundError):
             data = storage.read(path)
-        if (len(data), crc_of(data)) != (file.bytes, file.crc32):
+        if (table := parse_table(data, file.bytes, file.crc32, columns)) is None:
             raise UnreadableTableError(
                 f"{path} is missing or damaged. Restore it, or build again with --overwrite."
             )
-        source = pq.ParquetFile(pa.BufferReader(data))
-        return source.read(columns and list(columns), use_threads=False)
+        return table
 
     return map_ahead(read, files, storage.concurrency)
+
+
+def parse_table(
+    data: bytes, size: int, crc32: str, columns: Sequence[str] | None
+) -> pa.Table | None:
+    """None if these are not the bytes that dataset.json describes."""
+    if (len(data), crc_of(data)) != (size, crc32):
+        return None
+    return pq.ParquetFile(pa.BufferReader(data)).read(columns and list(columns), use_threads=False)
 
 
 def damaged_files(folder: str, files: Sequence[FileInfo], look_inside: bool) -> list[str]:

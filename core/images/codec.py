@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -21,22 +20,19 @@ from shardmill.images.structure import UPRIGHT
 _TENSORFLOW_VALUES = 2**29
 
 
-class Decoded(NamedTuple):
-    pixels: Raster
-    # False if decoding showed that the file needs converting: it is irregular, or not opaque.
-    storable: bool
-
-
 def decode_pixels(data: bytes, channels: int = 3) -> Raster:
     """Returns an image's upright pixels, as RGB or as one grey channel."""
-    return decode(data, read_header(data), channels).pixels
+    return decode(data, read_header(data), channels)[0]
 
 
-def decode(data: bytes, header: Header, channels: int, scale: int = 1) -> Decoded:
-    """Decodes an image whose header has been read. Only a JPEG takes a `scale`: 2, 4 or 8."""
+def decode(data: bytes, header: Header, channels: int, scale: int = 1) -> tuple[Raster, bool]:
+    """Decodes an image whose header has been read. Only a JPEG takes a `scale`: 2, 4 or 8.
+
+    Also says whether the file may be stored as it is: it is regular, and opaque.
+    """
     if header.jpeg:
         pixels, regular = decode_jpeg(data, header.jpeg, channels, scale)
-        return Decoded(turn_upright(pixels, header.orientation), regular)
+        return turn_upright(pixels, header.orientation), regular
     if header.format == "png":
         raster, regular = decode_png(data)
     else:
@@ -44,8 +40,8 @@ def decode(data: bytes, header: Header, channels: int, scale: int = 1) -> Decode
 
         raster, regular = decode_raster(data, header.format), False
     pixels, opaque = _on_white(_to_8_bits(raster))
-    pixels = turn_upright(to_channels(pixels, channels), pending_orientation(header))
-    return Decoded(pixels, regular and opaque)
+    pixels = turn_upright(_to_channels(pixels, channels), pending_orientation(header))
+    return pixels, regular and opaque
 
 
 def pending_orientation(header: Header) -> int:
@@ -74,7 +70,7 @@ def _on_white(pixels: Raster) -> tuple[Raster, bool]:
     return ~ink.astype(np.uint8), False
 
 
-def to_channels(pixels: Raster, channels: int) -> Raster:
+def _to_channels(pixels: Raster, channels: int) -> Raster:
     if pixels.shape[2] == channels:
         return pixels
     conversion = cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY

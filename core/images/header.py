@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shardmill.errors import BadRowError
 from shardmill.images import structure
-from shardmill.images.structure import UPRIGHT, swaps_sides
+from shardmill.images.structure import UPRIGHT, upright_size
 from shardmill.limits import MAX_PIXELS
 
 # The longest sides that libjpeg and libpng take, in OpenCV and in TensorFlow alike.
@@ -80,7 +80,7 @@ def read_header(data: bytes) -> Header:
 
 def _jpeg_header(data: bytes) -> Header:
     jpeg = structure.read_jpeg(data)
-    width, height = _upright(jpeg.width, jpeg.height, jpeg.orientation)
+    width, height = upright_size(jpeg.width, jpeg.height, jpeg.orientation)
     count = len(jpeg.components)
     # TensorFlow knows a JPEG by its first three bytes.
     native = count != 4 and not jpeg.arithmetic and data[2] == 0xFF
@@ -101,7 +101,7 @@ def _png_header(data: bytes) -> Header:
     has_alpha = png.colour in (structure.GREY_ALPHA, structure.RGBA)
     return Header(
         "png",
-        *_upright(png.width, png.height, png.orientation),
+        *upright_size(png.width, png.height, png.orientation),
         png.orientation,
         native=png.depth <= 8,
         grey=png.colour in (structure.GREY, structure.GREY_ALPHA),
@@ -114,10 +114,6 @@ def _other_header(data: bytes, format: str) -> Header:
 
     lossy = format == "avif" or (format == "webp" and is_lossy_webp(data))
     return Header(format, *read_size(data, format), lossless=not lossy)
-
-
-def _upright(width: int, height: int, orientation: int) -> tuple[int, int]:
-    return (height, width) if swaps_sides(orientation) else (width, height)
 
 
 def _check_size(header: Header) -> None:

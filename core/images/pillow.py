@@ -23,8 +23,7 @@ def read_size(data: bytes, format: str) -> tuple[int, int, int]:
         if format == "tiff":  # which Pillow turns upright itself
             return *image.size, _tiff_orientation(image)
         orientation = structure.read_orientation(image.info.get("exif", b""))
-        width, height = image.size[::-1] if structure.swaps_sides(orientation) else image.size
-        return width, height, orientation
+        return *structure.upright_size(*image.size, orientation), orientation
 
 
 def decode_raster(data: bytes, format: str) -> SourceRaster:
@@ -83,8 +82,8 @@ def _as_16_bit(values: SourceRaster) -> SourceRaster:
 def _load(image: Image.Image) -> None:
     # Pillow holds a TIFF to its own pixel limit here, unless the memory is there already.
     if image.format == "TIFF" and image.width * image.height > (Image.MAX_IMAGE_PIXELS or np.inf):
-        turned = structure.swaps_sides(_tiff_orientation(image))
-        image.im = Image.new(image.mode, (image.height, image.width) if turned else image.size).im
+        stored = structure.upright_size(*image.size, _tiff_orientation(image))  # turned back
+        image.im = Image.new(image.mode, stored).im
     image.load()
 
 

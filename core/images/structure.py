@@ -76,6 +76,10 @@ def swaps_sides(orientation: int) -> bool:
     return orientation >= 5
 
 
+def upright_size(width: int, height: int, orientation: int) -> tuple[int, int]:
+    return (height, width) if swaps_sides(orientation) else (width, height)
+
+
 class Jpeg(NamedTuple):
     """What a JPEG says before its first scan. The size is as stored."""
 

@@ -11,57 +11,52 @@ from shardmill.images.header import Header, read_header, sniff_format
 from shardmill.tfrecord.example import Message, Values, kind_of
 
 
-class Extent:
-    """The least and the greatest of some numbers; empty until there is one."""
-
-    def __init__(self) -> None:
-        self.bounds: list[int] = []
-
-    def add(self, number: int) -> None:
-        if not self.bounds:
-            self.bounds = [number, number]
-        elif number < self.bounds[0]:
-            self.bounds[0] = number
-        elif number > self.bounds[1]:
-            self.bounds[1] = number
-
-
 @dataclass
-class KeySummary:
+class _KeySummary:
     """What one key held. `length` is of its lists of values, and `size` of each bytes value."""
 
     records: int = 0
     types: set[str] = field(default_factory=set)
     contents: Counter[str] = field(default_factory=Counter)
-    extents: dict[str, Extent] = field(default_factory=lambda: defaultdict(Extent))
+    # The least and the greatest of each measure.
+    extents: dict[str, list[int]] = field(default_factory=dict)
+
+    def note(self, measure: str, number: int) -> None:
+        bounds = self.extents.get(measure)
+        if bounds is None:
+            self.extents[measure] = [number, number]
+        elif number < bounds[0]:
+            bounds[0] = number
+        elif number > bounds[1]:
+            bounds[1] = number
 
     def add(self, values: Values) -> None:
-        self.extents["length"].add(len(values))
+        self.note("length", len(values))
         if not isinstance(values, list):
             self.types.add(kind_of(values))
             return
         # An empty list of bytes says nothing: writers also leave a missing value without a type.
         for value in values:
             self.types.add("bytes")
-            self.extents["size"].add(len(value))
+            self.note("size", len(value))
             if image := as_image(value):
                 self.contents[image.format] += 1
-                self.extents["width"].add(image.width)
-                self.extents["height"].add(image.height)
+                self.note("width", image.width)
+                self.note("height", image.height)
             else:
-                self.contents["binary" if as_text(value) is None else "text"] += 1
+                self.contents["binary" if _as_text(value) is None else "text"] += 1
 
     def to_json(self) -> dict[str, Any]:
         summary = {"records": self.records, "types": sorted(self.types)}
         contents = {"contents": dict(self.contents.most_common())} if self.contents else {}
-        return summary | {name: each.bounds for name, each in self.extents.items()} | contents
+        return summary | self.extents | contents
 
 
 class Schema:
     def __init__(self) -> None:
         self.kinds: Counter[str] = Counter()
-        self.features: dict[str, KeySummary] = defaultdict(KeySummary)
-        self.lists: dict[str, KeySummary] = defaultdict(KeySummary)
+        self.features: dict[str, _KeySummary] = defaultdict(_KeySummary)
+        self.lists: dict[str, _KeySummary] = defaultdict(_KeySummary)
 
     def add(self, message: Message | None) -> None:
         if message is None:
@@ -74,7 +69,7 @@ class Schema:
         for key, steps in (message.lists or {}).items():
             summary = self.lists[key]
             summary.records += 1
-            summary.extents["steps"].add(len(steps))
+            summary.note("steps", len(steps))
             for values in steps:
                 summary.add(values)
 
@@ -93,7 +88,7 @@ def as_image(value: bytes) -> Header | None:
         return None
 
 
-def as_text(value: bytes) -> str | None:
+def _as_text(value: bytes) -> str | None:
     try:
         text = value.decode()
     except UnicodeDecodeError:
@@ -124,7 +119,7 @@ def _bytes_json(value: bytes) -> str | dict[str, Any]:
     if image := as_image(value):
         size = {"width": image.width, "height": image.height}
         return {"bytes": len(value), "image": image.format, **size}
-    text = as_text(value)
+    text = _as_text(value)
     return _binary_json(value) if text is None else text
 
 

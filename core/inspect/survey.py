@@ -141,8 +141,8 @@ def _save_images(message: Message, position: int, folder: str) -> int:
 
 
 def _bytes_values(message: Message) -> Iterator[tuple[str, bytes]]:
-    lists = {key: message.lists[key] for key in sorted(message.lists)} if message.lists else {}
-    steps = [(key, values) for key, each in lists.items() for values in each]
+    lists = message.lists or {}
+    steps = [(key, values) for key in sorted(lists) for values in lists[key]]
     for key, values in (*sorted(message.features.items()), *steps):
         if isinstance(values, list):
             yield from ((key, value) for value in values)

@@ -149,19 +149,19 @@ def _overwritten(dataset: Published) -> str:
     return f"{dataset.folder} was overwritten. Call shardmill.load again."
 
 
-def _share_of(files: Sequence[_ShardRange], shard: tuple[int, int]) -> list[_ShardRange]:
+def _share_of(ranges: Sequence[_ShardRange], shard: tuple[int, int]) -> list[_ShardRange]:
     """Gives worker `index` of `count` its records. Shares differ by at most one record."""
     index, count = shard
     if not 0 <= index < count:
         raise UsageError(f"shard is {shard}. Give (index, count), with index from 0 to count - 1.")
-    total = sum(file.take for file in files)
+    total = sum(each.take for each in ranges)
     first, last = total * index // count, total * (index + 1) // count
     share, start = [], 0
-    for file in files:
-        skip, stop = max(first - start, 0), min(last - start, file.take)
+    for each in ranges:
+        skip, stop = max(first - start, 0), min(last - start, each.take)
         if skip < stop:
-            share.append(file._replace(skip=skip, take=stop - skip))
-        start += file.take
+            share.append(each._replace(skip=skip, take=stop - skip))
+        start += each.take
     return share
 
 

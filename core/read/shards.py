@@ -14,12 +14,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from shardmill.errors import DataError, UsageError, suggest
 from shardmill.format import names
 from shardmill.format.info import DatasetInfo, FileInfo, read_info
-from shardmill.format.staging import crc_of
+from shardmill.format.published import parse_table
 from shardmill.storage import Stat, paths, storage_for
 from shardmill.tfrecord.framing import DamageError, read_frames, read_opened
 from shardmill.wording import first_few
@@ -130,9 +129,9 @@ class PinnedShards:
 
     def read_table(self, table: ListedFile, columns: Sequence[str]) -> pa.Table:
         data, _ = self._use(table, self._storage.read)
-        if crc_of(data) != table.crc32:
+        if (found := parse_table(data, table.size, table.crc32, columns)) is None:
             raise self._damaged(table)
-        return pq.ParquetFile(pa.BufferReader(data)).read(list(columns), use_threads=False)
+        return found
 
     def _use(self, file: ListedFile, action: Callable[[str], Result]) -> tuple[Result, _Pin]:
         for _ in range(_ATTEMPTS):

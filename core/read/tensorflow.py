@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardmill import features
 from shardmill.errors import DataError, UsageError, suggest
+from shardmill.features import Array, Text
 from shardmill.features.base import Field
 from shardmill.features.layout import Layout
 from shardmill.format.published import Published
@@ -53,7 +53,8 @@ def load(
     buffer_size = _SHUFFLE_RECORDS if shuffle is True else int(shuffle)
     order = Order(buffer_size > 0, seed)
     if features is not None:
-        layout, files = _described_layout(features), find_files(path)
+        layout = Layout(tuple(_field(name, entry) for name, entry in features.items()))
+        files = find_files(path)
         records = loose_payloads(files, _common_compression(files), shard, order)
     elif isinstance(path, Sequence) and not isinstance(path, str):
         raise UsageError("A list of files has no dataset.json. Describe it with features=.")
@@ -109,21 +110,17 @@ def _check_batchable(decoded: tf.data.Dataset) -> None:
         )
 
 
-def _described_layout(description: Mapping[str, Mapping[str, Any]]) -> Layout:
-    """Reads `{name: {"dtype": ..., "shape": ...}}`, where the shape is one row's."""
-    return Layout(tuple(_field(name, entry) for name, entry in description.items()))
-
-
 def _field(name: str, entry: Mapping[str, Any]) -> Field:
+    """Reads `{"dtype": ..., "shape": ...}`, where the shape is one row's."""
     try:
         given = entry["dtype"]
         if given is str or str(getattr(given, "name", given)) == "string":
-            return Field(name, features.Text(column=name), "string")
+            return Field(name, Text(column=name), "string")
         dtype = np.dtype(getattr(given, "as_numpy_dtype", given))
         lengths = [entry["shape"]] if isinstance(entry["shape"], int) else entry["shape"]
         shape = tuple(None if length in (None, -1) else int(length) for length in lengths)
         if is_storable(dtype):
-            return Field(name, features.Array(), dtype.name, shape)
+            return Field(name, Array(), dtype.name, shape)
     except (KeyError, TypeError, ValueError):
         pass  # as wrong as a dtype that cannot be decoded
     raise UsageError(
@@ -156,7 +153,5 @@ def mirror(
             "Apply it before batching."
         )
     reflected = tf.transpose(tf.reverse(targets[matrix], axis=[0, 1]), [1, 0, 2][: len(shape)])
-    return {**inputs, factors: tf.reverse(inputs[factors], axis=[0])}, {
-        **targets,
-        matrix: reflected,
-    }
+    backwards = tf.reverse(inputs[factors], axis=[0])
+    return {**inputs, factors: backwards}, {**targets, matrix: reflected}

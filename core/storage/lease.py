@@ -12,26 +12,18 @@ import threading
 import time
 import uuid
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import psutil
 
 from shardmill.storage import pacing
-from shardmill.storage.protocol import LockedError, LostLockError, Stat
+from shardmill.storage.protocol import LockedError, LostLockError, Storage
 
 RENEW_SECONDS = 3.0
 # Long enough for a renewal to time out once and still be repeated.
 LAPSE_SECONDS = 60.0
 _LOOKS_PER_RENEWAL = 6
 _LARGEST_CLAIM_BYTES = 1 << 20
-
-
-class VersionedFiles(Protocol):
-    def fetch(self, path: str, limit: int) -> tuple[bytes, Stat]: ...
-
-    def swap(self, path: str, data: bytes, version: str | None) -> bool: ...
-
-    def delete_version(self, path: str, version: str) -> None: ...
 
 
 class _Claim(NamedTuple):
@@ -62,7 +54,7 @@ class _Sighting(NamedTuple):
 class Lease:
     """A context manager. Leaving it raises LostLockError if another run took over meanwhile."""
 
-    def __init__(self, files: VersionedFiles, path: str, holder: str) -> None:
+    def __init__(self, files: Storage, path: str, holder: str) -> None:
         self._files = files
         self._path = path
         self._claim = _Claim(holder, _this_machine(), os.getpid(), uuid.uuid4().hex)

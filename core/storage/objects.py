@@ -144,10 +144,7 @@ class ObjectStorage:
         self._concatenate(path, [self._whole(source)], None)
 
     def link_if(self, source: str, path: str, version: str | None) -> bool:
-        """Links, but only if `path` is still at `version` (None: still absent).
-
-        False can also mean that this link landed and its answer was lost, so look again.
-        """
+        """False can also mean that this link landed and its answer was lost, so look again."""
         try:
             self._concatenate(path, [self._whole(source)], Condition(version))
         except ChangedError:
