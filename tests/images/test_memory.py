@@ -1,6 +1,7 @@
 """Running out of memory fails the run, and never makes a reject or other bytes."""
 
 import io
+import os
 import subprocess
 import sys
 
@@ -20,10 +21,10 @@ UNDER_CAPS = """if True:
     from PIL import Image
     from shardmill import DataError, Spec
     from shardmill.images import pillow
-    from shardmill.model.pictures import decode_sample, resize_sample
-    from shardmill.model.sample import Sample
+    from shardmill.model.samples import Sample
+    from shardmill.write.records import decode_sample, resize_sample
     Image.init()
-    spec = Spec(resize=999)
+    spec = Spec(resize=999).image_settings
 
     def outcome(path, room):
         data = open(path, "rb").read()
@@ -60,7 +61,9 @@ def test_no_cap_on_memory_makes_a_reject_of_a_good_image(tmp_path):
     for name, settings in FILES.items():
         Image.fromarray(ramp).convert("RGB").save(tmp_path / name, **settings)
     command = [sys.executable, "-c", UNDER_CAPS, *FILES]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    # Another thread's arena would be room beyond the cap.
+    env = os.environ | {"MALLOC_ARENA_MAX": "1"}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.stderr == ""
     *runs, rest = done.stdout.split("done\n")
     assert rest == ""
