@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from shardmill import stalls
-from shardmill.format.workspace import Workspace, post
+from shardmill.format.workspace import Workspace
 from shardmill.model.fetch import load_rows
 from shardmill.pipelines.progress import watching
 from shardmill.pipelines.runners.engine_log import engine_log
-from shardmill.sources import array_files
+from shardmill.sources import arrays
 from shardmill.storage.local import LocalStorage
 from shardmill.transforms.stores import using_stores
 
@@ -70,7 +70,7 @@ def test_the_launchers_own_check_is_named_once(hang, tmp_path):
 
 def test_a_python_caller_hears_of_an_open_array_file(hang, tmp_path, caplog):
     np.savez(source := tmp_path / "a.npz", x=np.arange(4))
-    hang(array_files, "_open_data", source)
+    hang(arrays, "_open_data", source)
     reports = []
     result = build(source, tmp_path / "out", on_progress=reports.append)
     [warning] = naming(source, caplog.messages)
@@ -113,11 +113,11 @@ def test_slow_work_in_the_storage_and_an_idle_thread_are_no_stalls(tmp_path, mon
 def test_any_runner_is_told_when_no_row_is_finished_but_not_of_other_stages(tmp_path, caplog):
     workspace = Workspace.start(tmp_path, "detached")
     with watching(workspace, None), much_later() as passed:
-        post(workspace, rows=0)
+        workspace.post(rows=0)
         wait_for(lambda: passed)
     assert caplog.messages == []
     with watching(workspace, None):
-        post(workspace, rows=7)
+        workspace.post(rows=7)
         [warning] = wait_for(lambda: caplog.messages, 30)
     assert warning.startswith("Nothing has advanced since ")
     assert "0 of 7 rows" in warning
