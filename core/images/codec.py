@@ -40,7 +40,7 @@ def decode(data: bytes, header: Header, channels: int, scale: int = 1) -> tuple[
 
         raster, regular = decode_raster(data, header.format), False
     pixels, opaque = _on_white(_to_8_bits(raster))
-    pixels = turn_upright(_to_channels(pixels, channels), pending_orientation(header))
+    pixels = turn_upright(to_channels(pixels, channels), pending_orientation(header))
     return pixels, regular and opaque
 
 
@@ -70,7 +70,7 @@ def _on_white(pixels: Raster) -> tuple[Raster, bool]:
     return ~ink.astype(np.uint8), False
 
 
-def _to_channels(pixels: Raster, channels: int) -> Raster:
+def to_channels(pixels: Raster, channels: int) -> Raster:
     if pixels.shape[2] == channels:
         return pixels
     conversion = cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY
