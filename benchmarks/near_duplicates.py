@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from shardmill.images.decode import decode_pixels
+from shardmill.images.codec import decode_pixels
 from shardmill.report.likeness import LOOK, Looks, group_alike, look_of
 
 Alteration = Callable[[Image.Image], Image.Image]

@@ -60,7 +60,7 @@ class BadRowError(DataError):
         return f"{self.reason}: {self.detail}"
 
 
-class Reject(Exception):  # noqa: N818
+class Reject(ShardmillError):  # noqa: N818
     """Raise this in a transform or a decoder to leave the row out. The message says why."""
 
 

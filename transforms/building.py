@@ -1,7 +1,7 @@
 """The whole job as one transform."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any
 
 import apache_beam as beam
 
@@ -57,13 +57,6 @@ class BuildDataset(Stage):
             source, paths.absolute(out), spec or Spec(), functions, overwrite, append, max_rejects
         )
 
-    @classmethod
-    def _of(cls, job: Job) -> Self:
-        """For a launcher, which has prepared the job and named its run."""
-        transform = cls(job.source, job.out)
-        transform._job = job
-        return transform
-
     def display_data(self) -> dict[str, Any]:
         job = self._job
         shown = {
@@ -113,11 +106,23 @@ class BuildDataset(Stage):
 
     def _prepared(self, pipeline: beam.Pipeline) -> Job:
         job = self._job
-        if job.run:
-            name_run(pipeline, job.run)
-            return job
         job.check_source()
         return with_beam_shards(job.in_run(workspace_for(pipeline, job.out).run).prepared())
+
+
+class BuildLaunched(BuildDataset):
+    """For a launcher, which has prepared the job and named its run."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job.source, job.out)
+        self._job = job
+
+    def default_label(self) -> str:
+        return "BuildDataset"
+
+    def _prepared(self, pipeline: beam.Pipeline) -> Job:
+        name_run(pipeline, self._job.run)
+        return self._job
 
 
 def _decoding(job: Job) -> Stage:

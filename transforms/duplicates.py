@@ -43,14 +43,14 @@ class FindDuplicates(Stage):
         out: the dataset's folder. If it is given, the rows wait there and not in the engine.
     """
 
-    _heeds = SplitOptions
+    heeds = SplitOptions
 
     def __init__(self, spec: Spec, *, out: paths.PathLike | None = None) -> None:
         super().__init__()
-        self._spec, self._out = spec, out
+        self.spec, self._out = spec, out
 
     def expand(self, manifests: beam.PCollection) -> beam.PCollection:
-        if (policy := self._spec.duplicates) == "report":
+        if (policy := self.spec.duplicates) == "report":
             return manifests
         folder = workspace_for(manifests.pipeline, self._out).rows if self._out else None
         parts = manifests | beam.FlatMap(using_stores(_part), folder).with_outputs("waiting")

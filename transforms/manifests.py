@@ -36,24 +36,24 @@ class ReadManifest(Stage):
         append: bool = False,
     ) -> None:
         super().__init__()
-        self._source, self._spec, self._append = paths.absolute(source), spec, append
+        self.source, self.spec, self._append = paths.absolute(source), spec, append
         self._out = paths.absolute(out) if out else None
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         if self._append and self._out:
             run = workspace_for(begin.pipeline, self._out).run
             read = beam.Map(
-                using_stores(_read_new), Job(self._source, self._out, self._spec, run=run)
+                using_stores(_read_new), Job(self.source, self._out, self.spec, run=run)
             )
         else:
-            read = beam.Map(using_stores(_read), self._source, self._spec, self._out)
+            read = beam.Map(using_stores(_read), self.source, self.spec, self._out)
         return begin | beam.Impulse() | read
 
 
 def source_of(elements: beam.PCollection) -> str | None:
     """What the `ReadManifest` upstream reads."""
     stages = (step.transform for step in steps_before(elements))
-    return next((each._source for each in stages if isinstance(each, ReadManifest)), None)
+    return next((each.source for each in stages if isinstance(each, ReadManifest)), None)
 
 
 @beam.typehints.with_input_types(Manifest)
@@ -76,14 +76,14 @@ class UnpackArrays(Stage):
 class AssignSplits(Stage):
     """Sets each row's `split` and `fold`."""
 
-    _heeds = SplitOptions
+    heeds = SplitOptions
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self._spec = spec
+        self.spec = spec
 
     def expand(self, manifests: beam.PCollection) -> beam.PCollection:
-        return manifests | beam.Map(assign_splits, self._spec)
+        return manifests | beam.Map(assign_splits, self.spec)
 
 
 def _read(_: bytes, source: str, spec: Spec, out: str | None) -> Manifest:

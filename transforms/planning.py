@@ -38,14 +38,14 @@ class PlanShards(Stage):
         self, spec: Spec, *, workers: int | None = None, out: paths.PathLike | None = None
     ) -> None:
         super().__init__()
-        self._spec, self._workers, self._out = spec, workers, out
+        self.spec, self._workers, self._out = spec, workers, out
 
     def expand(self, manifests: beam.PCollection) -> Pair:
-        self._own_steps = OwnSteps(self._spec)
+        self.own_steps = OwnSteps(self.spec)
         for step in steps_before(manifests):
-            self._own_steps.add(step, sees_records=False)
+            self.own_steps.add(step, sees_records=False)
         folder = workspace_for(manifests.pipeline, self._out).rows if self._out else None
-        arguments = self._spec, source_of(manifests), self._own_steps, self._workers, folder
+        arguments = self.spec, source_of(manifests), self.own_steps, self._workers, folder
         planned = manifests | beam.FlatMap(using_stores(_plan), *arguments).with_outputs(
             "plan", main="units"
         )
@@ -59,7 +59,7 @@ def declare_own_steps(records: beam.PCollection) -> None:
     steps = steps_before(records, PlanShards)
     for planner in (each.transform for each in steps if isinstance(each.transform, PlanShards)):
         for step in steps:
-            planner._own_steps.add(step, sees_records=True)
+            planner.own_steps.add(step, sees_records=True)
 
 
 class ResumeUnits(Stage):

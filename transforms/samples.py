@@ -43,14 +43,14 @@ class DecodeImages(Stage):
         keep_pixels: if false, an image that can be stored untouched is only checked.
     """
 
-    _heeds = ImageOptions
+    heeds = ImageOptions
 
     def __init__(self, spec: Spec | None = None, *, keep_pixels: bool = True) -> None:
         super().__init__()
-        self._spec, self._keep_pixels = spec or Spec(), keep_pixels
+        self.spec, self._keep_pixels = spec or Spec(), keep_pixels
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        return samples | beam.Map(decode_sample, self._spec.image_settings, self._keep_pixels)
+        return samples | beam.Map(decode_sample, self.spec.image_settings, self._keep_pixels)
 
 
 @beam.typehints.with_input_types(Sample)
@@ -60,10 +60,10 @@ class CallFunctions(Stage):
 
     def __init__(self, spec: Spec, functions: Functions) -> None:
         super().__init__()
-        self._spec, self._functions = spec, functions
+        self.spec, self._functions = spec, functions
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        return samples | beam.Map(decode_with, self._spec.image_settings, self._functions)
+        return samples | beam.Map(decode_with, self.spec.image_settings, self._functions)
 
 
 @beam.typehints.with_input_types(Sample)
@@ -71,14 +71,14 @@ class CallFunctions(Stage):
 class ResizeImages(Stage):
     """Brings each picture, and its mask, to `spec.resize`."""
 
-    _heeds = ImageOptions
+    heeds = ImageOptions
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self._spec = spec
+        self.spec = spec
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        return samples | beam.Map(resize_sample, self._spec.image_settings)
+        return samples | beam.Map(resize_sample, self.spec.image_settings)
 
 
 @beam.typehints.with_input_types(Sample)
@@ -86,14 +86,14 @@ class ResizeImages(Stage):
 class SerializeExamples(Stage):
     """Makes each sample a serialized `tf.train.Example`, or a reject's placeholder."""
 
-    _heeds = ImageOptions
+    heeds = ImageOptions
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self._spec = spec
+        self.spec = spec
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        return samples | beam.Map(serialize_sample, self._spec.image_settings)
+        return samples | beam.Map(serialize_sample, self.spec.image_settings)
 
 
 def _load(unit: Unit) -> Iterator[Sample]:

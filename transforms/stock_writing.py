@@ -48,7 +48,7 @@ class WriteShardsWithBeam(Stage):
     ) -> None:
         super().__init__()
         self._workspace = workspace_for(plan.pipeline, out)
-        self._plan, self._spec, self._shards = plan, spec, shards
+        self._plan, self.spec, self._shards = plan, spec, shards
         self._limit = RejectLimit.parse(max_rejects)
         if set(self._workspace.out) & set("*?["):
             raise UsageError(
@@ -59,7 +59,7 @@ class WriteShardsWithBeam(Stage):
     def expand(self, records: beam.PCollection) -> beam.PCollection:
         declare_own_steps(records)
         source = source_of(records)
-        gzip = (with_defaults(self._spec, source) if source else self._spec).gzip
+        gzip = (with_defaults(self.spec, source) if source else self.spec).gzip
         # A fresh folder: beside older files, the stock transform keeps or deletes the wrong ones.
         folder = f"{self._workspace.folder}/beam-{uuid.uuid4().hex}"
         finished = [

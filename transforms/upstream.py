@@ -22,10 +22,10 @@ Applied = Any
 
 
 class Stage(beam.PTransform):
-    """One of shardmill's own transforms. `_heeds` is the part of its spec that it acts on."""
+    """One of shardmill's own transforms. `heeds` is the part of its spec that it acts on."""
 
-    _heeds: ClassVar[type[pydantic.BaseModel] | None] = None
-    _spec: Spec
+    heeds: ClassVar[type[pydantic.BaseModel] | None] = None
+    spec: Spec
 
 
 class OwnSteps:
@@ -49,9 +49,9 @@ class OwnSteps:
     def add(self, step: Applied, *, sees_records: bool) -> None:
         """What a step does to the manifest shows in the rows, so dataset.json need not list it."""
         transform, label = step.transform, step.full_label
-        if isinstance(transform, Stage) and transform._heeds:
-            keys = set(transform._heeds.model_fields)
-            its = transform._spec.model_dump(mode="json", include=keys)
+        if isinstance(transform, Stage) and transform.heeds:
+            keys = set(transform.heeds.model_fields)
+            its = transform.spec.model_dump(mode="json", include=keys)
             if its != self._spec.model_dump(mode="json", include=keys):
                 self._list(f"{label} with a spec of its own", hashing.fingerprint(its))
         if identity := _identity(transform):

@@ -15,7 +15,7 @@ from shardmill.format.published import damaged_files
 from shardmill.format.snapshot import Replaced, Snapshot
 from shardmill.format.workspace import Workspace
 from shardmill.spec.file_names import file_name
-from shardmill.storage import retry
+from shardmill.storage import pacing
 from shardmill.storage.protocol import LockedError, LostLockError
 from shardmill.wording import first_few
 from shardmill.write.plan import Plan
@@ -37,7 +37,7 @@ def exclusive(workspace: Workspace) -> Iterator[Snapshot]:
                 runs.issue_ticket(workspace)
                 yield base
             finally:
-                with retry.impatient():
+                with pacing.impatient():
                     runs.retire(workspace)
                     storage.delete(workspace.news_file)
     except LockedError as error:

@@ -19,13 +19,12 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from shardmill.images.annotations import Annotation
-    from shardmill.images.arrays import Pixels
     from shardmill.images.geometry import Geometry
     from shardmill.images.picture import Picture
+    from shardmill.images.raster import Raster
     from shardmill.images.settings import ImageSettings
     from shardmill.model.rows import Listing
-    from shardmill.tfrecord.encoding import Value
-    from shardmill.tfrecord.messages import Kind, Values
+    from shardmill.tfrecord.example import Kind, Value, Values
 
 Shape = tuple[int | None, ...]
 Tensor = Any
@@ -57,7 +56,7 @@ class TfdsForm(NamedTuple):
 class Drawing(NamedTuple):
     """A value as the report shows it, with a few words to put beneath."""
 
-    pixels: Pixels
+    pixels: Raster
     detail: str
 
 
@@ -264,7 +263,7 @@ class Feature(Settings):
     def tfds_form(self, field: Field) -> TfdsForm:
         return TfdsForm()
 
-    def draw(self, field: Field, value: Any, photos: Sequence[Pixels], side: int) -> Drawing | None:
+    def draw(self, field: Field, value: Any, photos: Sequence[Raster], side: int) -> Drawing | None:
         """Shows a decoded value in the report, at most `side` pixels high and wide.
 
         Args:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.features.base import Drawing
-from shardmill.images.arrays import Pixels, with_channel_axis
+from shardmill.images.raster import Raster, with_channel_axis
 
 _NOT_FINITE = (255, 0, 255)
 _MASK_COLOURS = np.frombuffer(
@@ -16,7 +16,7 @@ _MASK_COLOURS = np.frombuffer(
 ).reshape(-1, 3)
 
 
-def draw_photo(pixels: Pixels, side: int, interpolation: int = cv2.INTER_AREA) -> Drawing:
+def draw_photo(pixels: Raster, side: int, interpolation: int = cv2.INTER_AREA) -> Drawing:
     height, width = pixels.shape[:2]
     scale = min(side / max(height, width), 1)
     size = max(round(width * scale), 1), max(round(height * scale), 1)
@@ -24,7 +24,7 @@ def draw_photo(pixels: Pixels, side: int, interpolation: int = cv2.INTER_AREA) -
     return Drawing(with_channel_axis(small), f"{width}x{height}")
 
 
-def draw_mask(mask: Pixels, photos: Sequence[Pixels], side: int) -> Drawing:
+def draw_mask(mask: Raster, photos: Sequence[Raster], side: int) -> Drawing:
     """Tints every pixel whose mask value is not 0, in a colour for that value."""
     under = next((photo for photo in photos if photo.shape[:2] == mask.shape[:2]), mask * 0)
     pixels, detail = draw_photo(under, side)
@@ -43,7 +43,7 @@ def draw_array(array: NDArray[Any], side: int) -> Drawing:
     return Drawing(pixels, detail)
 
 
-def heat_map(array: NDArray[Any]) -> tuple[Pixels, str]:
+def heat_map(array: NDArray[Any]) -> tuple[Raster, str]:
     """Shows the two longest axes, at the middle of any others. Also gives the range of values."""
     array = np.atleast_2d(array if array.size else np.array(np.nan))
     longest = np.argsort(array.shape, kind="stable")[-2:]

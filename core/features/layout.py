@@ -15,8 +15,7 @@ from shardmill.features.base import TYPES, Feature, Field, Ingredients, ParsedRe
 from shardmill.features.pictures import EncodedFeature, ImageFeature
 from shardmill.images.settings import ImageSettings
 from shardmill.model.blobs import Row
-from shardmill.tfrecord.encoding import Value
-from shardmill.tfrecord.messages import kind_of
+from shardmill.tfrecord.example import Value, kind_of
 
 if TYPE_CHECKING:
     from shardmill.images.annotations import Annotation

@@ -28,8 +28,8 @@ from shardmill.images.settings import Filter
 from shardmill.model.settings import ImageFormat, ImageSize, Settings
 
 if TYPE_CHECKING:
-    from shardmill.images.arrays import Pixels
-    from shardmill.tfrecord.encoding import Value
+    from shardmill.images.raster import Raster
+    from shardmill.tfrecord.example import Value
 
 
 class PictureFeature(Feature):
@@ -38,7 +38,7 @@ class PictureFeature(Feature):
     role: ClassVar[Role | None] = "input"
     summary: ClassVar[Summary | None] = "photo"
 
-    def draw(self, field: Field, value: Any, photos: Sequence[Pixels], side: int) -> Drawing:
+    def draw(self, field: Field, value: Any, photos: Sequence[Raster], side: int) -> Drawing:
         from shardmill.features.drawing import draw_photo
 
         return draw_photo(value, side)
@@ -48,7 +48,7 @@ class EncodedFeature(PictureFeature):
     """A key that holds an image file."""
 
     def decode(self, field: Field, record: ParsedRecord) -> Any:
-        return images.decode.decode_pixels(record[field.key][0], field.shape[2] or 3)
+        return images.codec.decode_pixels(record[field.key][0], field.shape[2] or 3)
 
     def decode_tensor(self, field: Field, record: Mapping[str, Tensor], tf: Any) -> Tensor:
         pixels = tf.io.decode_image(record[field.key], field.shape[2], expand_animations=False)
@@ -66,7 +66,7 @@ class EncodedFeature(PictureFeature):
 
     def dimensions(self, field: Field, record: ParsedRecord) -> dict[str, int]:
         height, width, _ = _file_shape(record[field.key][0], field)
-        return {"height": height, "width": width}
+        return {"height": height or 0, "width": width or 0}
 
     def tfds_form(self, field: Field) -> TfdsForm:
         return TfdsForm("image")
@@ -112,12 +112,12 @@ class ImageFeature(EncodedFeature):
             return self._encode_as_it_is(field, ingredients, self.quality)
         assert self.format is not None and self.filter is not None
         origin = ingredients.levels[self.resize_from] if self.resize_from else ingredients.pixels
-        if origin.shape[2:] != field.shape[2:]:
+        if _as_read(origin.shape, field)[2:] != field.shape[2:]:
             raise _misshapen(field, origin.shape, ingredients)
         pixels = images.geometry.fit_pixels(origin, self.size, ingredients.images.fit, self.filter)
-        _require_shape(field, pixels.shape, ingredients)
+        _require_shape(field, _as_read(pixels.shape, field), ingredients)
         ingredients.levels[field.key] = pixels
-        return images.encode.encode_pixels(pixels, self.format, self.quality)
+        return images.codec.encode_pixels(pixels, self.format, self.quality)
 
     def dimensions(self, field: Field, record: ParsedRecord) -> dict[str, int]:
         if self.size:
@@ -125,7 +125,7 @@ class ImageFeature(EncodedFeature):
         return super().dimensions(field, record) | {"channels": field.shape[2] or 3}
 
     def _encode_as_it_is(self, field: Field, ingredients: Ingredients, quality: int) -> bytes:
-        picture, shape = ingredients.picture, ingredients.shape
+        picture, shape = ingredients.picture, _as_read(ingredients.shape, field)
         _require_shape(field, shape, ingredients)
         data = images.picture.encode_picture(picture, self.format, quality)
         if data is picture.original and (stored := _file_shape(data, field)) != shape:
@@ -257,7 +257,7 @@ class PixelsFeature(PictureFeature):
         caveat = f"TFDS gives {field.key!r} as it is stored, in BGR order."
         return TfdsForm(caveat=caveat if self.order == "bgr" else None)
 
-    def _flat(self, field: Field, record: ParsedRecord) -> tuple[Pixels, int]:
+    def _flat(self, field: Field, record: ParsedRecord) -> tuple[Raster, int]:
         """The stored values, and the picture's height."""
         import numpy as np
 
@@ -297,9 +297,9 @@ class MaskFeature(EncodedFeature):
             fault = f"its picture is {shape_text(ingredients.shape)}"
             fix = "A step that changes the picture's size has to change its `mask` alike."
             raise _misshapen(field, mask.shape, ingredients, fault, fix)
-        return images.encode.encode_mask(mask)
+        return images.codec.encode_mask(mask)
 
-    def draw(self, field: Field, value: Any, photos: Sequence[Pixels], side: int) -> Drawing:
+    def draw(self, field: Field, value: Any, photos: Sequence[Raster], side: int) -> Drawing:
         from shardmill.features.drawing import draw_mask
 
         return draw_mask(value, photos, side)
@@ -327,12 +327,16 @@ class ImageSizeFeature(Feature):
         return {self.of: int(record[field.key][0])}
 
 
-def _file_shape(data: bytes, field: Field) -> tuple[int, int, int]:
-    """Readers spread a grey file over as many channels as the field has."""
+def _file_shape(data: bytes, field: Field) -> Shape:
     from shardmill.images.header import read_header
 
     header = read_header(data)
-    return header.height, header.width, (field.shape[2] or 3) if header.grey else 3
+    return _as_read((header.height, header.width, 1 if header.grey else 3), field)
+
+
+def _as_read(shape: Shape, field: Field) -> Shape:
+    """Readers spread a grey file over as many channels as the field has."""
+    return (*shape[:2], field.shape[2]) if shape[2:] == (1,) else shape
 
 
 def _fits(shape: Shape, declared: Shape) -> bool:

@@ -26,9 +26,8 @@ from shardmill.model.columns import COLUMN, PREPARED
 from shardmill.model.settings import Names
 
 if TYPE_CHECKING:
-    from shardmill.images.arrays import Pixels
-    from shardmill.tfrecord.encoding import Value
-    from shardmill.tfrecord.messages import Kind, Values
+    from shardmill.images.raster import Raster
+    from shardmill.tfrecord.example import Kind, Value, Values
 
 _MAX_MULTI_HOT_LENGTH = 1_000_000
 # An Example has no list of doubles, so a float64 is its 8 bytes.
@@ -356,7 +355,7 @@ class ArrayFeature(RawFeature):
             )
         return TfdsForm()
 
-    def draw(self, field: Field, value: Any, photos: Sequence[Pixels], side: int) -> Drawing:
+    def draw(self, field: Field, value: Any, photos: Sequence[Raster], side: int) -> Drawing:
         from shardmill.features.drawing import draw_array
 
         return draw_array(value, side)

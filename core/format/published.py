@@ -12,8 +12,7 @@ from shardmill.errors import DataError
 from shardmill.format import names
 from shardmill.format.info import DatasetInfo, FileInfo, find_info, read_info
 from shardmill.format.staging import crc_of, crc_text
-from shardmill.storage import paths, storage_for
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import map_ahead, paths, storage_for
 
 _READ_BYTES = 4 << 20
 
@@ -70,14 +69,22 @@ def read_tables(
         path, data = paths.join(folder, file.file), b""
         with contextlib.suppress(FileNotFoundError):
             data = storage.read(path)
-        if (len(data), crc_of(data)) != (file.bytes, file.crc32):
+        if (table := parse_table(data, file.bytes, file.crc32, columns)) is None:
             raise UnreadableTableError(
                 f"{path} is missing or damaged. Restore it, or build again with --overwrite."
             )
-        source = pq.ParquetFile(pa.BufferReader(data))
-        return source.read(columns and list(columns), use_threads=False)
+        return table
 
     return map_ahead(read, files, storage.concurrency)
+
+
+def parse_table(
+    data: bytes, size: int, crc32: str, columns: Sequence[str] | None
+) -> pa.Table | None:
+    """None if these are not the bytes that dataset.json describes."""
+    if (len(data), crc_of(data)) != (size, crc32):
+        return None
+    return pq.ParquetFile(pa.BufferReader(data)).read(columns and list(columns), use_threads=False)
 
 
 def damaged_files(folder: str, files: Sequence[FileInfo], look_inside: bool) -> list[str]:

@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 
 from shardmill.images.annotations import Annotation, ClassMask, open_mask
-from shardmill.images.arrays import Pixels, with_channel_axis
-from shardmill.images.decode import decode, decode_pixels
-from shardmill.images.encode import encode_pixels, require_storable
-from shardmill.images.exif import UPRIGHT
-from shardmill.images.geometry import Geometry, place, size_of
+from shardmill.images.codec import decode, decode_pixels, encode_pixels, require_storable
+from shardmill.images.geometry import Geometry, choose_scale, fit_scaled, place, size_of
 from shardmill.images.header import Header, read_header
 from shardmill.images.jpeg import check_jpeg
 from shardmill.images.png import check_png
-from shardmill.images.scaled import choose_scale, fit_scaled
+from shardmill.images.raster import Raster, with_channel_axis
 from shardmill.images.settings import Format, ImageSettings, Size
+from shardmill.images.structure import UPRIGHT
 
 _MASK = "(mask)"
 
@@ -28,13 +26,13 @@ class Picture:
 
     width: int
     height: int
-    pixels: Pixels | None
+    pixels: Raster | None
     # The source's bytes, for as long as they may be stored untouched.
     original: bytes | None
     # The source's format.
     format: str
     # The values of the annotation that came from the row's mask file.
-    mask: InitVar[Pixels | None] = None
+    mask: InitVar[Raster | None] = None
     channels: int = 3
     # Whether the pixels are still those of a lossless source.
     lossless: bool = False
@@ -45,7 +43,7 @@ class Picture:
     annotations: Mapping[str, Annotation] = field(default_factory=dict)
     is_resized: bool = False
 
-    def __post_init__(self, mask: Pixels | None) -> None:
+    def __post_init__(self, mask: Raster | None) -> None:
         if mask is not None:
             object.__setattr__(self, "annotations", {**self.annotations, _MASK: ClassMask(mask)})
 
@@ -58,7 +56,7 @@ class Picture:
         """Brings what was drawn on the file as it is stored onto this picture, before a resize."""
         return Geometry.turn(self.orientation, self.size)
 
-    def with_pixels(self, pixels: Pixels) -> "Picture":
+    def with_pixels(self, pixels: Raster) -> "Picture":
         """Raises ValueError if they have a size that the annotations were not made for."""
         size, mask = size_of(pixels), self.mask_values()
         # A mask has a size of its own, and whoever changed the pixels may have changed it too.
@@ -73,7 +71,7 @@ class Picture:
             self, width=size.width, height=size.height, pixels=pixels, original=None, scale=1
         )
 
-    def mask_values(self) -> Pixels | None:
+    def mask_values(self) -> Raster | None:
         mask = self.annotations.get(_MASK)
         return mask.values if isinstance(mask, ClassMask) else None
 
@@ -113,7 +111,7 @@ def open_picture(
     )
 
 
-def picture_of(pixels: Pixels, mask: bytes | None) -> Picture:
+def picture_of(pixels: Raster, mask: bytes | None) -> Picture:
     """For pixels that the user has decoded. They count as those of a PNG, so nothing is lost."""
     size = size_of(pixels)
     values = None if mask is None else open_mask(mask, Geometry.turn(UPRIGHT, size)).values
@@ -146,7 +144,7 @@ def follow_pixels(picture: Picture, options: ImageSettings) -> Picture:
     """
     if picture.pixels is None:
         return picture
-    pixels = as_pixels(picture.pixels)
+    pixels = as_pixels(_rounded(np.asarray(picture.pixels)))
     size, scale = size_of(pixels), picture.scale
     if scale > 1 and size == (-(-picture.width // scale), -(-picture.height // scale)):
         return dataclasses.replace(picture, pixels=pixels)
@@ -162,6 +160,14 @@ def follow_pixels(picture: Picture, options: ImageSettings) -> Picture:
     return picture.with_pixels(pixels)
 
 
+def _rounded(values: Any) -> Any:
+    """Other types than uint8 will do for a step, if they are clearly on its scale."""
+    if values.dtype == np.uint8 or not values.size:
+        return values
+    on_scale = values.min() >= 0 and (values.max() == 0 or 1 < values.max() <= 255)
+    return np.rint(values).astype(np.uint8) if on_scale else values
+
+
 def follow_original(picture: Picture) -> Picture:
     """The same for encoded bytes that somebody has put in the place of the source's."""
     assert picture.original is not None
@@ -172,7 +178,7 @@ def follow_original(picture: Picture) -> Picture:
     return dataclasses.replace(resized, original=picture.original, format=header.format)
 
 
-def as_pixels(image: Any) -> Pixels:
+def as_pixels(image: Any) -> Raster:
     """Takes what the user's code calls an image. Raises ValueError, with the fix, for all else."""
     if isinstance(mode := getattr(image, "mode", None), str) and mode not in ("RGB", "L"):
         raise ValueError(f'it gave an image of mode {mode}. Call its convert("RGB")')
@@ -201,7 +207,7 @@ def encode_picture(picture: Picture, format: Format | None, quality: int) -> byt
     return encode_pixels(pixels_of(picture), format, quality)
 
 
-def pixels_of(picture: Picture) -> Pixels:
+def pixels_of(picture: Picture) -> Raster:
     """Returns a picture's pixels, decoding them now if they were not kept."""
     if picture.pixels is not None:
         return picture.pixels

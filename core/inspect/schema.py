@@ -1,64 +1,62 @@
-"""Infers keys, types and lengths from records."""
+"""Tells what records hold: their keys, types and lengths, and their values as JSON."""
 
+import base64
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardmill.inspect.values import as_image, as_text
-from shardmill.tfrecord.messages import Message, Values, kind_of
-
-
-class Extent:
-    """The least and the greatest of some numbers; empty until there is one."""
-
-    def __init__(self) -> None:
-        self.bounds: list[int] = []
-
-    def add(self, number: int) -> None:
-        if not self.bounds:
-            self.bounds = [number, number]
-        elif number < self.bounds[0]:
-            self.bounds[0] = number
-        elif number > self.bounds[1]:
-            self.bounds[1] = number
+from shardmill.errors import BadRowError
+from shardmill.images.header import Header, read_header, sniff_format
+from shardmill.tfrecord.example import Message, Values, kind_of
 
 
 @dataclass
-class KeySummary:
+class _KeySummary:
     """What one key held. `length` is of its lists of values, and `size` of each bytes value."""
 
     records: int = 0
     types: set[str] = field(default_factory=set)
     contents: Counter[str] = field(default_factory=Counter)
-    extents: dict[str, Extent] = field(default_factory=lambda: defaultdict(Extent))
+    # The least and the greatest of each measure.
+    extents: dict[str, list[int]] = field(default_factory=dict)
+
+    def note(self, measure: str, number: int) -> None:
+        bounds = self.extents.get(measure)
+        if bounds is None:
+            self.extents[measure] = [number, number]
+        elif number < bounds[0]:
+            bounds[0] = number
+        elif number > bounds[1]:
+            bounds[1] = number
 
     def add(self, values: Values) -> None:
-        self.extents["length"].add(len(values))
+        self.note("length", len(values))
         if not isinstance(values, list):
             self.types.add(kind_of(values))
             return
         # An empty list of bytes says nothing: writers also leave a missing value without a type.
         for value in values:
             self.types.add("bytes")
-            self.extents["size"].add(len(value))
+            self.note("size", len(value))
             if image := as_image(value):
                 self.contents[image.format] += 1
-                self.extents["width"].add(image.width)
-                self.extents["height"].add(image.height)
+                self.note("width", image.width)
+                self.note("height", image.height)
             else:
-                self.contents["binary" if as_text(value) is None else "text"] += 1
+                self.contents["binary" if _as_text(value) is None else "text"] += 1
 
     def to_json(self) -> dict[str, Any]:
         summary = {"records": self.records, "types": sorted(self.types)}
         contents = {"contents": dict(self.contents.most_common())} if self.contents else {}
-        return summary | {name: each.bounds for name, each in self.extents.items()} | contents
+        return summary | self.extents | contents
 
 
 class Schema:
     def __init__(self) -> None:
         self.kinds: Counter[str] = Counter()
-        self.features: dict[str, KeySummary] = defaultdict(KeySummary)
-        self.lists: dict[str, KeySummary] = defaultdict(KeySummary)
+        self.features: dict[str, _KeySummary] = defaultdict(_KeySummary)
+        self.lists: dict[str, _KeySummary] = defaultdict(_KeySummary)
 
     def add(self, message: Message | None) -> None:
         if message is None:
@@ -71,7 +69,7 @@ class Schema:
         for key, steps in (message.lists or {}).items():
             summary = self.lists[key]
             summary.records += 1
-            summary.extents["steps"].add(len(steps))
+            summary.note("steps", len(steps))
             for values in steps:
                 summary.add(values)
 
@@ -81,3 +79,49 @@ class Schema:
             "features": {key: self.features[key].to_json() for key in sorted(self.features)},
             "feature_lists": {key: self.lists[key].to_json() for key in sorted(self.lists)},
         }
+
+
+def as_image(value: bytes) -> Header | None:
+    try:
+        return read_header(value) if sniff_format(value) else None
+    except BadRowError:  # other data may start as an image does
+        return None
+
+
+def _as_text(value: bytes) -> str | None:
+    try:
+        text = value.decode()
+    except UnicodeDecodeError:
+        return None
+    return text if "".join(text.split()).isprintable() else None
+
+
+def record_json(payload: bytes, message: Message | None) -> dict[str, Any]:
+    if message is None:
+        return _binary_json(payload)
+    features = {key: _values_json(values) for key, values in message.features.items()}
+    if message.lists is None:
+        return {"features": features}
+    lists = {key: list(map(_values_json, steps)) for key, steps in message.lists.items()}
+    return {"features": features, "feature_lists": lists}
+
+
+def _values_json(values: Values) -> list[Any]:
+    if isinstance(values, list):
+        return list(map(_bytes_json, values))
+    if values.dtype.kind != "f":
+        return list(values.tolist())
+    # By way of text, for a float32's shortest digits. JSON has no NaN and no infinity.
+    return [float(str(each)) if math.isfinite(each) else str(each) for each in values]
+
+
+def _bytes_json(value: bytes) -> str | dict[str, Any]:
+    if image := as_image(value):
+        size = {"width": image.width, "height": image.height}
+        return {"bytes": len(value), "image": image.format, **size}
+    text = _as_text(value)
+    return _binary_json(value) if text is None else text
+
+
+def _binary_json(value: bytes) -> dict[str, Any]:
+    return {"bytes": len(value), "base64": base64.b64encode(value).decode()}

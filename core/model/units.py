@@ -10,7 +10,7 @@ from shardmill.images.settings import ImageSettings
 from shardmill.model.blobs import ArrayLocators, Blobs, Locators, Row
 from shardmill.model.columns import LabelType
 from shardmill.model.rows import Rows, fetch_rows
-from shardmill.tfrecord.encoding import Value
+from shardmill.tfrecord.example import Value
 from shardmill.tfrecord.segments import Compression
 
 if TYPE_CHECKING:
@@ -64,18 +64,6 @@ class Slot(NamedTuple):
     position: int
 
 
-class _ByReference:
-    """A field that is given `Rows`, is pickled as it was given, and reads as a table."""
-
-    def __set__(self, unit: "Unit", rows: Rows) -> None:
-        vars(unit)["given_rows"] = rows
-
-    def __get__(self, unit: "Unit | None", _: type) -> pa.Table:
-        if unit is None:
-            raise AttributeError  # which tells dataclasses that there is no default
-        return fetch_rows(unit.given_rows)
-
-
 @dataclass(frozen=True, eq=False)
 class Unit:
     """Rows to be read, and their positions in the unit: all, unless some are already written.
@@ -84,9 +72,9 @@ class Unit:
     """
 
     head: UnitHead
-    rows: pa.Table = _ByReference()
-    positions: Sequence[int]  # type: ignore[misc]
-    arrays: ArrayLocators  # type: ignore[misc]
+    rows: pa.Table
+    positions: Sequence[int]
+    arrays: ArrayLocators
     _: KW_ONLY
     images: Locators = field(default_factory=dict)
 
@@ -104,3 +92,9 @@ class Unit:
         """Takes a whole unit."""
         rows = self.given_rows.take(positions)
         return Unit(self.head, rows, positions, self.arrays, images=self.images)
+
+
+# The field is given `Rows`, is pickled as it was given, and reads as a table.
+Unit.rows = property(  # type: ignore[misc]
+    lambda unit: fetch_rows(unit.given_rows), lambda unit, rows: vars(unit).update(given_rows=rows)
+)

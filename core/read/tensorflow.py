@@ -3,20 +3,24 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from shardmill.errors import DataError, UsageError
+from shardmill.errors import DataError, UsageError, suggest
 from shardmill.features.base import Field
 from shardmill.features.layout import Layout, supervised_view
+from shardmill.features.values import ArrayFeature, TextFeature
 from shardmill.format.published import Published
-from shardmill.read.loose_files import described_layout, find_files
+from shardmill.model.arrays import is_storable
 from shardmill.read.payloads import Order, dataset_payloads, loose_payloads
-from shardmill.read.selection import select_splits
-from shardmill.storage import paths
-from shardmill.tfrecord.framing import is_gzip
+from shardmill.read.shards import select_splits
+from shardmill.storage import find_files, paths, storage_for
+from shardmill.tfrecord.framing import FRAME_OVERHEAD, compression_of
 
 _SHUFFLE_RECORDS = 2048
 _KINDS = {"bytes": tf.string, "float": tf.float32, "int64": tf.int64}
+
+Tensors = Mapping[str, Any]
 
 
 def load(
@@ -48,7 +52,8 @@ def load(
     buffer_size = _SHUFFLE_RECORDS if shuffle is True else int(shuffle)
     order = Order(buffer_size > 0, seed)
     if features is not None:
-        layout, files = described_layout(features), find_files(path)
+        layout = Layout(tuple(_field(name, entry) for name, entry in features.items()))
+        files = find_files(path)
         records = loose_payloads(files, _common_compression(files), shard, order)
     elif isinstance(path, Sequence) and not isinstance(path, str):
         raise UsageError("A list of files has no dataset.json. Describe it with features=.")
@@ -89,7 +94,8 @@ def _parser(field: Field) -> Any:
 
 
 def _common_compression(files: Sequence[str]) -> bool:
-    kinds = {is_gzip(file): file for file in files}
+    starts = {file: storage_for(file).read(file, 0, FRAME_OVERHEAD) for file in files}
+    kinds = {compression_of(start) == "gzip": file for file, start in starts.items()}
     if len(kinds) > 1:
         raise DataError(f"{kinds[True]} is compressed and {kinds[False]} is not. Load them apart.")
     return True in kinds
@@ -101,3 +107,50 @@ def _check_batchable(decoded: tf.data.Dataset) -> None:
             "These records may differ in shape, so they cannot be batched as they are. Build with "
             "--resize, or leave out batch_size and resize with .map before .batch."
         )
+
+
+def _field(name: str, entry: Mapping[str, Any]) -> Field:
+    """Reads `{"dtype": ..., "shape": ...}`, where the shape is one row's."""
+    try:
+        given = entry["dtype"]
+        if given is str or str(getattr(given, "name", given)) == "string":
+            return Field(name, TextFeature(column=name), "string")
+        dtype = np.dtype(getattr(given, "as_numpy_dtype", given))
+        lengths = [entry["shape"]] if isinstance(entry["shape"], int) else entry["shape"]
+        shape = tuple(None if length in (None, -1) else int(length) for length in lengths)
+        if is_storable(dtype):
+            return Field(name, ArrayFeature(), dtype.name, shape)
+    except (KeyError, TypeError, ValueError):
+        pass  # as wrong as a dtype that cannot be decoded
+    raise UsageError(
+        f"features[{name!r}] is {entry!r}. Give a numeric dtype and one row's shape, "
+        "as in {'dtype': 'float32', 'shape': (28, 28)}."
+    )
+
+
+def mirror(
+    inputs: Tensors,
+    targets: Tensors,
+    *,
+    factors: str = "factorData",
+    matrix: str = "out_matrixData",
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Reads one example's genomic window backwards: `dataset.map(shardmill.mirror)`, unbatched.
+
+    `inputs[factors]` is reversed along axis 0, and the square `targets[matrix]` is reflected
+    across its anti-diagonal: `new[i, j] = old[n-1-j, n-1-i]`.
+    """
+    for argument, name, group in (("factors", factors, inputs), ("matrix", matrix, targets)):
+        if name not in group:
+            raise UsageError(
+                f"mirror's {argument} is {name!r}, which is absent. {suggest(name, group)}"
+            )
+    shape = targets[matrix].shape
+    if len(shape) not in (2, 3) or shape[0] != shape[1]:
+        raise UsageError(
+            f"{matrix!r} has the shape {tuple(shape)}, and mirror needs (n, n, channels). "
+            "Apply it before batching."
+        )
+    reflected = tf.transpose(tf.reverse(targets[matrix], axis=[0, 1]), [1, 0, 2][: len(shape)])
+    backwards = tf.reverse(inputs[factors], axis=[0])
+    return {**inputs, factors: backwards}, {**targets, matrix: reflected}

@@ -11,10 +11,9 @@ from shardmill.features.layout import Layout
 from shardmill.format.info import FileInfo, ShardInfo
 from shardmill.format.published import Published, read_tables
 from shardmill.format.staging import crc_text
-from shardmill.storage import storage_for
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import map_ahead, storage_for
+from shardmill.tfrecord.example import NotAnExampleError, parse_example
 from shardmill.tfrecord.framing import FRAME_OVERHEAD, DamageError, read_opened
-from shardmill.tfrecord.messages import NotAnExampleError, parse_example
 
 _READ_BYTES = 1 << 20
 
@@ -71,7 +70,9 @@ def _check_file(file: FileInfo, dataset: Published) -> str | None:
 
 def _check_shard(shard: ShardInfo, stream: BinaryIO, dataset: Published) -> None:
     path, offsets, offset = dataset.path(shard.file), [], 0
-    for number, payload in enumerate(read_opened(stream, path, dataset.info.gzip), 1):
+    for number, payload in enumerate(
+        read_opened(stream, path, dataset.info.gzip, storage_for(path).open), 1
+    ):
         if problem := _problem(payload, dataset.info.layout):
             raise DamageError(path, offset, f"in record {number:,}, {problem}")
         offsets.append(offset)

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from shardmill.features.layout import Layout
-from shardmill.images.arrays import Pixels
-from shardmill.images.encode import encode_pixels
+from shardmill.images.codec import encode_pixels
+from shardmill.images.raster import Raster
 from shardmill.report.copies import Copies, CopySet
 from shardmill.report.survey import Catalogue, Entry, Positions, sample_of
 
@@ -140,7 +140,7 @@ def _thumbnails(record: Mapping[str, Any], layout: Layout) -> Iterator[Thumbnail
             yield Thumbnail(field.key, detail, uri, blocky=max(pixels.shape[:2]) <= _SIDE // 2)
 
 
-def _encodings(pixels: Pixels) -> Iterator[tuple[str, bytes]]:
+def _encodings(pixels: Raster) -> Iterator[tuple[str, bytes]]:
     """From the best to the smallest."""
     yield "png", encode_pixels(pixels, "png", 100)
     for quality in (88, 70, 40, 15, 1):

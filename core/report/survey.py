@@ -16,10 +16,9 @@ from shardmill.features.base import Summary
 from shardmill.features.drawing import real_values
 from shardmill.format.published import Published
 from shardmill.report.likeness import LOOK, Looks, look_of
-from shardmill.storage import Span, storage_for
-from shardmill.storage.concurrent import map_ahead
+from shardmill.storage import Span, map_ahead, storage_for
+from shardmill.tfrecord.example import parse_example
 from shardmill.tfrecord.framing import FRAME_OVERHEAD, DamageError, read_file, read_frames
-from shardmill.tfrecord.messages import parse_example
 
 Positions = NDArray[np.int64]
 OnProgress = Callable[[], object]
@@ -86,7 +85,7 @@ def _read_plain(span: Span) -> bytes:
 
 def _read_compressed(path: str, spans: Iterable[Span]) -> Iterator[bytes]:
     """A GZIP stream has no random access, so this passes through it once."""
-    payloads, end = read_file(path, compressed=True), 0
+    payloads, end = read_file(path, True, storage_for(path).open), 0
     for span in spans:
         for payload in payloads:
             end += len(payload) + FRAME_OVERHEAD

@@ -30,9 +30,8 @@ from shardmill.sources.splitting import named_columns
 from shardmill.spec import Spec
 from shardmill.spec.model import with_array_defaults
 from shardmill.spec.options import IMAGES_ONLY, keys_with
-from shardmill.storage import paths, storage_for
+from shardmill.storage import Version, paths, storage_for
 from shardmill.storage.disk import naming
-from shardmill.storage.versions import Version
 from shardmill.tables import cells
 from shardmill.tables.table import Remarks, Table
 from shardmill.wording import byte_size

@@ -12,26 +12,18 @@ import threading
 import time
 import uuid
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import psutil
 
-from shardmill.storage import retry
-from shardmill.storage.protocol import LockedError, LostLockError, Stat
+from shardmill.storage import pacing
+from shardmill.storage.protocol import LockedError, LostLockError, Storage
 
 RENEW_SECONDS = 3.0
 # Long enough for a renewal to time out once and still be repeated.
 LAPSE_SECONDS = 60.0
 _LOOKS_PER_RENEWAL = 6
 _LARGEST_CLAIM_BYTES = 1 << 20
-
-
-class VersionedFiles(Protocol):
-    def fetch(self, path: str, limit: int) -> tuple[bytes, Stat]: ...
-
-    def swap(self, path: str, data: bytes, version: str | None) -> bool: ...
-
-    def delete_version(self, path: str, version: str) -> None: ...
 
 
 class _Claim(NamedTuple):
@@ -62,7 +54,7 @@ class _Sighting(NamedTuple):
 class Lease:
     """A context manager. Leaving it raises LostLockError if another run took over meanwhile."""
 
-    def __init__(self, files: VersionedFiles, path: str, holder: str) -> None:
+    def __init__(self, files: Storage, path: str, holder: str) -> None:
         self._files = files
         self._path = path
         self._claim = _Claim(holder, _this_machine(), os.getpid(), uuid.uuid4().hex)
@@ -80,7 +72,7 @@ class Lease:
         self._renewer.join()
         is_lost = False
         # A lock that cannot be deleted lapses, which is no reason to fail a finished run.
-        with contextlib.suppress(OSError), retry.impatient():
+        with contextlib.suppress(OSError), pacing.impatient():
             if (seen := self._look()) and self._is_mine(seen):
                 self._files.delete_version(self._path, seen.version)
             else:
@@ -104,7 +96,7 @@ class Lease:
         return None
 
     def _keep_renewing(self) -> None:
-        retry.give_up_at(self._released)
+        pacing.give_up_at(self._released)
         while not self._released.wait(RENEW_SECONDS):
             # The store may be back before the lease lapses.
             with contextlib.suppress(OSError):

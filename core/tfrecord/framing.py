@@ -2,24 +2,32 @@
 
 import contextlib
 import functools
+import io
 import struct
 from collections.abc import Callable, Iterator
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 import google_crc32c
+from zlib_ng import zlib_ng
 
 from shardmill.errors import DataError
 from shardmill.limits import MAX_RECORD_BYTES
-from shardmill.storage import storage_for
-from shardmill.tfrecord.inflating import BrokenStreamError, inflated
 
 FRAME_OVERHEAD = 16
+
+# A storage's `open`. A file is opened a second time to check a large record.
+Opener = Callable[[str], BinaryIO]
 
 _HEAD = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
 # No more memory than this is taken on the word of a length field alone.
 _TRUSTED_BYTES = 32 << 20
 _STEP_BYTES = 1 << 20
+
+_EITHER_HEADER = 32 + zlib_ng.MAX_WBITS
+_ZLIB_ERROR: Any = zlib_ng.error  # its stub is not typed as an exception
+_INPUT_BYTES = 64 << 10
+_OUTPUT_BYTES = 256 << 10
 
 
 class DamageError(DataError):
@@ -35,14 +43,13 @@ def frame(payload: bytes) -> bytes:
     return b"".join((length, checksums[0], payload, checksums[1]))
 
 
-def starts_with_frame(data: bytes) -> bool:
+def _starts_with_frame(data: bytes) -> bool:
     return len(data) >= _HEAD.size and _HEAD.unpack_from(data)[1] == _masked_crc(data[:8])
 
 
-def compression_of(path: str) -> Literal["none", "gzip", "zlib"]:
-    """Tells by the content. A plain file can start with either magic number too."""
-    start = storage_for(path).read(path, 0, _HEAD.size)
-    if len(start) < 2 or starts_with_frame(start):
+def compression_of(start: bytes) -> Literal["none", "gzip", "zlib"]:
+    """Tells by a file's first FRAME_OVERHEAD bytes. A plain one can have a magic number too."""
+    if len(start) < 2 or _starts_with_frame(start):
         return "none"
     if start.startswith(b"\x1f\x8b"):
         return "gzip"
@@ -50,26 +57,24 @@ def compression_of(path: str) -> Literal["none", "gzip", "zlib"]:
     return "zlib" if start[0] & 0x8F == 8 and int.from_bytes(start[:2]) % 31 == 0 else "none"
 
 
-def is_gzip(path: str) -> bool:
-    return compression_of(path) == "gzip"
-
-
-def read_file(path: str, compressed: bool) -> Iterator[bytes]:
+def read_file(path: str, compressed: bool, open_file: Opener) -> Iterator[bytes]:
     """Yields a file's payloads, checking each."""
-    with storage_for(path).open(path) as stored:
-        yield from read_opened(stored, path, compressed)
+    with open_file(path) as stored:
+        yield from read_opened(stored, path, compressed, open_file)
 
 
-def read_opened(stored: BinaryIO, path: str, compressed: bool) -> Iterator[bytes]:
+def read_opened(
+    stored: BinaryIO, path: str, compressed: bool, open_file: Opener
+) -> Iterator[bytes]:
     """Like `read_file`, for a file that is open at its start."""
     with contextlib.ExitStack() as stack:
 
         @functools.cache
         def scout() -> _Scout:
-            second = stack.enter_context(storage_for(path).open(path))
-            return _Scout(inflated(second) if compressed else second, path)
+            second = stack.enter_context(open_file(path))
+            return _Scout(_inflated(second) if compressed else second, path)
 
-        yield from _payloads(inflated(stored) if compressed else stored, path, 0, scout)
+        yield from _payloads(_inflated(stored) if compressed else stored, path, 0, scout)
 
 
 def read_frames(stream: BinaryIO, path: str, offset: int = 0) -> Iterator[bytes]:
@@ -110,7 +115,7 @@ def _payloads(
         while head := stream.read(_HEAD.size):
             if len(head) < _HEAD.size:
                 raise DamageError(path, offset, "the file ends inside a record's header")
-            if not starts_with_frame(head):
+            if not _starts_with_frame(head):
                 doubt = "" if offset else ", or this is no TFRecord file"
                 raise DamageError(path, offset, f"the record's length fails its checksum{doubt}")
             length = _HEAD.unpack(head)[0]
@@ -123,7 +128,7 @@ def _payloads(
             _check_payload(crc, stream.read(_CHECKSUM.size), length, path, offset)
             yield payload
             offset += length + FRAME_OVERHEAD
-    except BrokenStreamError as error:
+    except _BrokenStreamError as error:
         raise DamageError(path, offset, f"the compressed stream is broken ({error})") from error
 
 
@@ -140,3 +145,40 @@ def _masked_crc(data: bytes) -> int:
 
 def _masked(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+class _BrokenStreamError(Exception):
+    """The compressed data is cut short, or is not what its checksum says."""
+
+
+def _inflated(stored: BinaryIO) -> BinaryIO:
+    """A GZIP or ZLIB stream's content, a bounded piece at a time. Its members are read as one."""
+    return io.BufferedReader(_Inflater(stored), _OUTPUT_BYTES)
+
+
+class _Inflater(io.RawIOBase):
+    def __init__(self, stored: BinaryIO) -> None:
+        self._stored, self._input = stored, b""
+        self._member = zlib_ng.decompressobj(_EITHER_HEADER)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            data = self._input or self._stored.read(_INPUT_BYTES)
+            if self._member.eof:
+                if not data:
+                    return 0
+                self._member = zlib_ng.decompressobj(_EITHER_HEADER)
+            try:
+                output = self._member.decompress(data, min(len(buffer), _OUTPUT_BYTES))
+            except _ZLIB_ERROR as error:
+                raise _BrokenStreamError(error) from error
+            member = self._member
+            self._input = member.unused_data if member.eof else member.unconsumed_tail
+            if output:
+                buffer[: len(output)] = output
+                return len(output)
+            if not (data or member.eof):
+                raise _BrokenStreamError("it is cut short")

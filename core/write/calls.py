@@ -8,9 +8,9 @@ from typing import Any, cast
 import numpy as np
 
 from shardmill.errors import BadRowError, DataError, Reason, Reject, ShardmillError
-from shardmill.images.arrays import Pixels
-from shardmill.images.decode import to_channels
+from shardmill.images.codec import to_channels
 from shardmill.images.picture import Picture, as_pixels, open_picture, picture_of, pixels_of
+from shardmill.images.raster import Raster
 from shardmill.images.settings import ImageSettings
 from shardmill.model.columns import CELL
 from shardmill.model.functions import Functions, UserFunction, own_frames
@@ -54,7 +54,7 @@ def _transformed(picture: Picture, function: UserFunction, sample: Sample) -> Pi
         return picture.with_pixels(after)
 
 
-def _call(function: UserFunction, given: object, sample: Sample) -> Pixels:
+def _call(function: UserFunction, given: object, sample: Sample) -> Raster:
     try:
         image = function(given, _row_for_user(sample))
     except Reject as reject:

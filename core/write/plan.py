@@ -17,7 +17,7 @@ from shardmill.features.layout import Layout
 from shardmill.format.entries import entries_of_rows
 from shardmill.format.info import STEP, DatasetInfo, FunctionInfo
 from shardmill.format.snapshot import Replaced
-from shardmill.images.versions import codec_versions
+from shardmill.images.libraries import codec_versions
 from shardmill.model.blobs import Blobs
 from shardmill.model.columns import LabelType
 from shardmill.model.rows import store_rows

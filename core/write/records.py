@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from shardmill import hashing
 from shardmill.errors import BadRowError, DataError, ShardmillError, UsageError
 from shardmill.format.entries import make_entry
+from shardmill.images.codec import ONE_THREAD
 from shardmill.images.export import export_image
-from shardmill.images.memory import is_memory_fault
-from shardmill.images.opencv import ONE_THREAD
+from shardmill.images.libraries import is_memory_fault
 from shardmill.images.picture import (
     Picture,
     encode_picture,
@@ -22,7 +22,7 @@ from shardmill.images.settings import ImageSettings
 from shardmill.limits import MAX_RECORD_BYTES
 from shardmill.model.samples import Record, Sample
 from shardmill.model.units import RecordLayout
-from shardmill.tfrecord.encoding import Value, encode_example
+from shardmill.tfrecord.example import Value, encode_example
 from shardmill.wording import byte_size
 
 

@@ -10,7 +10,8 @@ from shardmill.commit.job import Job
 from shardmill.errors import UsageError, suggest
 from shardmill.pipelines.runners.beam_options import runner_name
 from shardmill.pipelines.runners.failures import as_user_error
-from shardmill.transforms import BuildDataset, beam_internals
+from shardmill.transforms import beam_internals
+from shardmill.transforms.building import BuildLaunched
 
 _USUAL_RUNNERS = ("DataflowRunner", "DirectRunner", "FlinkRunner", "PrismRunner", "SparkRunner")
 
@@ -59,7 +60,7 @@ class BeamRunner:
             pipeline = beam.Pipeline(self._runner, self._options)
         except ValueError as error:
             raise UsageError(f"Beam's options: {' '.join(str(error).split())}") from None
-        pipeline | BuildDataset._of(job)
+        pipeline | BuildLaunched(job)
         result = pipeline.run()
         if self.waits:
             try:

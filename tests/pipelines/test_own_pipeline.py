@@ -152,6 +152,17 @@ class TestSteps:
         assert {tuple(each["image"].shape) for each in shardmill.load(out)} == {(10, 20, 3)}
         assert builds.shardmill("verify", out).status == 0
 
+    @pytest.mark.parametrize(
+        "change", [lambda pixels: pixels[..., :1] * 0 + 7, lambda pixels: pixels * 0.0 + 6.8]
+    )
+    def test_grey_pixels_and_floats_on_their_scale_are_stored(self, change, source, out):
+        chain(source, out, Spec(format="png"), *decoded(Spec(format="png")), on_pixels(change))
+        assert values_in(out) == {7}
+
+    def test_floats_on_another_scale_are_refused(self, source, out):
+        with pytest.raises(UsageError, match="type float64. Scale them to 0-255"):
+            chain(source, out, Spec(), *decoded(Spec()), on_pixels(lambda pixels: pixels / 255))
+
     def test_a_crop_before_the_resize_is_what_gets_resized(self, tmp_path, out):
         pixels = np.zeros((30, 40, 3), np.uint8)
         pixels[:10, :10] = 200

@@ -10,6 +10,7 @@ import pytest
 
 from shardmill import stalls
 from shardmill.format.workspace import Workspace
+from shardmill.model.blobs import Blobs
 from shardmill.model.fetch import load_rows
 from shardmill.pipelines.progress import watching
 from shardmill.pipelines.runners.engine_log import engine_log
@@ -79,12 +80,12 @@ def test_a_python_caller_hears_of_an_open_array_file(hang, tmp_path, caplog):
 
 
 def samples_of(rows):
-    yield from load_rows(rows, {})
+    yield from load_rows(rows, Blobs({}, {}))
 
 
 def test_a_worker_with_no_launcher_logs_the_file(hang, tmp_path, caplog):
     hang(os, "open", image := tmp_path / "1.jpg")
-    list(using_stores(samples_of)([{"path": str(image), "mask_path": None}]))
+    list(using_stores(samples_of)([{"path": str(image), "mask_path": None, "source": ""}]))
     assert len(naming(image, caplog.messages)) == 1
 
 

@@ -147,7 +147,7 @@ def test_a_job_is_cancelled_however_the_wait_for_it_ends(fault, source, tmp_path
             return Lost(PipelineState.RUNNING)
 
     cancelled = []
-    monkeypatch.setattr(submitting, "create_runner", lambda _: Remote())
+    monkeypatch.setattr(submitting.beam_internals, "runner_named", lambda _: Remote())
     with pytest.raises(DataError if fault is ConnectionError else fault):
         pipelines.build(source, tmp_path / "out", beam_options=["--runner=Remote"])
     assert len(cancelled) == 1

@@ -13,8 +13,7 @@ from shardmill.model.blobs import IMAGE, Blob, Locator
 from shardmill.sources import loading
 from shardmill.sources.locate import below
 from shardmill.sources.source import Part, Source
-from shardmill.storage import storage_for
-from shardmill.storage.versions import Version
+from shardmill.storage import Version, storage_for
 from shardmill.tables.table import Table
 
 from support.builds import build, description, records_table, shard_bytes, tree

@@ -3,6 +3,7 @@
 import pytest
 
 from shardmill import Spec
+from shardmill.commit.job import Job
 from shardmill.errors import UsageError
 from shardmill.pipelines.runners import choose_runner
 from shardmill.pipelines.runners.failures import find_user_error
@@ -14,7 +15,7 @@ SECRET = "open-sesame"
 
 def check(flags, source="gs://bucket/in.csv", out="gs://bucket/out", workers=None, **keys):
     with choose_runner(flags.split(), workers) as runner:
-        runner.check(source, out, Spec(**keys))
+        runner.check(Job(source, out, Spec(**keys)))
 
 
 @pytest.mark.parametrize(
@@ -68,7 +69,7 @@ def test_dataflow_refuses_a_further_local_source():
         choose_runner(DATAFLOW.split(), None) as runner,
         pytest.raises(UsageError, match="test is"),
     ):
-        runner.check(None, "gs://bucket/out", Spec(source={"test": "/here"}))
+        runner.check(Job({}, "gs://bucket/out", Spec(source={"test": "/here"})))
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shardmill import Spec
+from shardmill.model.blobs import Blobs
 from shardmill.model.fetch import load_rows
 from shardmill.storage.local import LocalStorage
 
@@ -93,9 +94,10 @@ def test_a_flush_that_loses_data_is_an_error(tmp_path, monkeypatch):
 
 def test_each_image_and_mask_is_announced_well_before_it_is_read(tmp_path, monkeypatch):
     rows = [{"path": f"{tmp_path}/{n}.jpg", "mask_path": f"{tmp_path}/{n}.png"} for n in range(100)]
+    files, rows = rows, [row | {"source": ""} for row in rows]
     announced = []
     monkeypatch.setattr(LocalStorage, "start_fetch", lambda _, path: announced.append(path))
-    for index, sample in enumerate(load_rows(rows, {})):
+    for index, sample in enumerate(load_rows(rows, Blobs({}, {}))):
         assert sample.row is rows[index]
         assert min(100, index + 32) <= len(announced) / 2 <= index + 64
-    assert announced == [path for row in rows for path in row.values()]
+    assert announced == [path for row in files for path in row.values()]

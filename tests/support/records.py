@@ -1,8 +1,7 @@
 """Makes records that are whole, and wrong."""
 
-from shardmill.tfrecord.encoding import encode_example
+from shardmill.tfrecord.example import encode_example, parse_example
 from shardmill.tfrecord.framing import frame, read_file
-from shardmill.tfrecord.messages import parse_example
 
 
 def rewrite_record(shard, index, **values):
