@@ -95,6 +95,6 @@ class Unit:
 
 
 # The field is given `Rows`, is pickled as it was given, and reads as a table.
-Unit.rows = property(  # type: ignore[misc]
+Unit.rows = property(
     lambda unit: fetch_rows(unit.given_rows), lambda unit, rows: vars(unit).update(given_rows=rows)
 )

@@ -96,7 +96,8 @@ def manifest_of(
     reader = LabelReader(parts, label_columns, optional, given, known_classes, remarks)
     labels = reader.read(choices.label_type, chosen_by_user=spec.label_type is not None)
     rows = _rows(parts, spec, choices, labels, remarks)
-    for name in parts.main.names if keep_cells else ():
+    # What a folder's layout says is no cell of the user's.
+    for name in parts.main.names if keep_cells and not parts.main.listed else ():
         if (values := numbers.cell_column(parts, name)) is None:
             remarks.notes.append(f"{name!r} is neither text nor numbers, so no function sees it")
         else:

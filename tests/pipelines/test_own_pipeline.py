@@ -160,7 +160,7 @@ class TestSteps:
         assert values_in(out) == {7}
 
     def test_floats_on_another_scale_are_refused(self, source, out):
-        with pytest.raises(UsageError, match="type float64. Scale them to 0-255"):
+        with pytest.raises(UsageError, match=r"type float64\. Scale them to 0-255"):
             chain(source, out, Spec(), *decoded(Spec()), on_pixels(lambda pixels: pixels / 255))
 
     def test_a_crop_before_the_resize_is_what_gets_resized(self, tmp_path, out):
