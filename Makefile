@@ -7,13 +7,14 @@ FAULT_TESTS := tests/pipelines/test_local_engine.py tests/read/test_commits.py
 FAULT_TESTS += $(addprefix tests/scheduling/test_,changing_sources.py damaged_state.py)
 FAULT_TESTS += $(addprefix tests/scheduling/test_,faults.py limits.py real_kills.py two_at_once.py)
 RACE_TESTS := tests/scheduling/test_races.py
-# Each starts a program that was written against a release.
-RELEASE_TESTS := tests/compatibility/test_released_examples.py
+# So are these, with a build or a process a test: what was released, and our use of Beam.
+CONTRACT_TESTS := $(addprefix tests/compatibility/test_released_,datasets.py examples.py)
+CONTRACT_TESTS += $(addprefix tests/pipelines/test_,beam_internals.py engine_imports.py own_pipeline.py)
 OLDEST_BEAM := $(shell sed -n 's/^ *"apache-beam>=\([0-9.]*\),.*/\1/p' pyproject.toml)
-OLDEST_BEAM_TESTS := $(addprefix tests/pipelines/test_,main_job.py same_bytes.py beam_internals.py engine_imports.py)
+OLDEST_BEAM_TESTS := $(addprefix tests/pipelines/test_,main_job.py same_bytes.py own_pipeline.py beam_internals.py engine_imports.py)
 
 .PHONY: demo test test-faults test-races test-install test-kills test-interop test-oldest-beam test-runners
-.PHONY: test-released lint types layers clean bench
+.PHONY: test-contracts lint types layers clean bench
 
 $(ENV): pyproject.toml setup.py
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -24,7 +25,7 @@ demo: $(ENV)
 	$(BIN)/python examples/demo.py build/demo
 
 test: $(ENV)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(addprefix --ignore=,$(FAULT_TESTS) $(RACE_TESTS) $(RELEASE_TESTS))
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(addprefix --ignore=,$(FAULT_TESTS) $(RACE_TESTS) $(CONTRACT_TESTS))
 
 test-faults: $(ENV)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FAULT_TESTS)
@@ -33,8 +34,8 @@ test-faults: $(ENV)
 test-races: $(ENV)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -rP --show-capture stdout $(RACE_TESTS)
 
-test-released: $(ENV)
-	$(BIN)/pytest --numprocesses 2 $(RELEASE_TESTS)
+test-contracts: $(ENV)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(CONTRACT_TESTS)
 
 test-install: $(ENV)
 	$(BIN)/pytest tests/install

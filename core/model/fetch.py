@@ -164,6 +164,9 @@ def _neighbours(located: Iterable[_Located]) -> Iterator[list[_Located]]:
         run.append(each)
         size += sum(blob.size for blob in ranges)
         ends = [(blob.uri, (blob.offset or 0) + blob.size) for blob in ranges]
+        if each.files:  # nothing follows on from a whole file
+            yield run
+            run, size = [], 0
     if run:
         yield run
 

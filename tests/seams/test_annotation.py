@@ -16,7 +16,7 @@ from support.builds import IN_PROCESS, build
 
 WIDTH, HEIGHT = 120, 60
 # Off centre both ways, but inside any centre crop.
-X, Y = 45, 15
+X, Y = 41, 17
 
 
 class Dot(NamedTuple):

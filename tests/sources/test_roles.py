@@ -46,10 +46,13 @@ def test_every_cell_is_kept_and_none_is_stored(desk, roles):
     assert (manifest.layout, manifest.warnings) == (plain.layout, plain.warnings)
 
 
-def test_a_folder_and_a_further_source_have_cells(desk):
+def test_a_folder_has_no_cells_and_a_further_source_has_empty_ones(desk):
     desk.touch("train/cat/1.jpg", "test/2.jpg")
     manifest = load(desk.root / "train", TRANSFORM, source={"test": desk.root / "test"})
-    assert cells_of(manifest) == {"image": ["cat/1.jpg", "2.jpg"], "label": ["cat", ""]}
+    assert cells_of(manifest) == {}
+    (table := desk.root / "train/t.csv").write_text("image,note\ncat/1.jpg,fine\n")
+    manifest = load(table, TRANSFORM, source={"test": desk.root / "test"})
+    assert cells_of(manifest) == {"image": ["cat/1.jpg", "2.jpg"], "note": ["fine", ""]}
 
 
 def test_a_column_that_could_not_be_stored_is_text_or_left_out(desk):
