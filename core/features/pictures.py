@@ -125,14 +125,8 @@ class ImageFeature(EncodedFeature):
         return super().dimensions(field, record) | {"channels": field.shape[2] or 3}
 
     def _encode_as_it_is(self, field: Field, ingredients: Ingredients, quality: int) -> bytes:
-        picture, shape = ingredients.picture, _as_read(ingredients.shape, field)
-        _require_shape(field, shape, ingredients)
-        data = images.picture.encode_picture(picture, self.format, quality)
-        if data is picture.original and (stored := _file_shape(data, field)) != shape:
-            _require_shape(field, stored, ingredients)
-            fix = "A step that changes `pixels` has to set `original` to None."
-            raise _misshapen(field, stored, ingredients, f"its picture is {shape_text(shape)}", fix)
-        return data
+        _require_shape(field, _as_read(ingredients.shape, field), ingredients)
+        return images.picture.encode_picture(ingredients.picture, self.format, quality)
 
     def _check_origin(self, key: str, context: Context) -> None:
         earlier = list(context.features)[: list(context.features).index(key)]

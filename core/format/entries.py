@@ -56,9 +56,10 @@ def make_entry(sample: Sample, payload_size: int = 0, reencoded: bool = False) -
 
 def entry_of(record: Record) -> Entry:
     """Its entry, with the length that it has now: a user's step may have changed the payload."""
-    if record.payload is None:
-        return record.entry
-    return record.entry | {"length": len(record.payload) + FRAME_OVERHEAD}
+    _, entry, payload = record
+    if payload is None or (length := len(payload) + FRAME_OVERHEAD) == entry["length"]:
+        return entry
+    return entry | {"length": length}
 
 
 def entries_of_rows(rows: pa.Table, label_type: LabelType) -> pa.Table:

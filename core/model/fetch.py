@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import io
 import itertools
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import pyarrow as pa
 import xxhash
@@ -30,22 +32,31 @@ _READ_BYTES = 2 << 20
 _CONFIRM_BYTES = 4 * _READ_BYTES
 
 
-class _Located(NamedTuple):
-    row: Row
-    slot: Slot | None
+class _Lot(NamedTuple):
+    """Rows that are read together: one that has whole files, or several that have only ranges."""
+
+    rows: Sequence[Row]
     locators: Mapping[str, Locator]
     files: dict[str, str]
-    ranges: dict[str, Blob]
+    ranges: dict[str, list[Blob]]
+
+    @property
+    def size(self) -> int:
+        """Of the ranges."""
+        return sum(blob.size for blobs in self.ranges.values() for blob in blobs)
 
     def places(self) -> list[tuple[str, int | None]]:
         """What tells apart files of one size and modification time."""
         return [(path, change_time(path)) for path in self.files.values()]
 
-    def stamp(self, places: Sequence[object], stats: Iterable[Stat | None]) -> int:
+    def stamps(self, places: Sequence[object], stats: Iterable[Stat | None]) -> list[int]:
         facts = [*places, *(stat and tuple(stat) for stat in stats)]
-        for name, blob in self.ranges.items():
-            facts += [_stamp_of(blob.version), *map(self.row.get, self.locators[name].columns)]
-        return xxhash.xxh3_64_intdigest(repr(facts).encode())
+        facts += [_stamp_of(blobs[0].version) for blobs in self.ranges.values()]
+        shared = xxhash.xxh3_64_intdigest(repr(facts).encode())
+        if not (names := {each for name in self.ranges for each in self.locators[name].columns}):
+            return [shared] * len(self.rows)
+        where = map(operator.itemgetter(*sorted(names)), self.rows)
+        return [xxhash.xxh3_64_intdigest(repr(cells).encode(), shared) for cells in where]
 
 
 def unpack(listing: AnyListing, folder: str) -> AnyListing:
@@ -72,50 +83,46 @@ def load_rows(rows: Sequence[Row], blobs: Blobs, slots: Iterable[Slot] = ()) -> 
 
     A range is held back until its file is known to have been the planned one when it was read.
     """
-    located = _locate(rows, blobs, slots)
-    if located and not all(each.is_seekable for each in located[0].locators.values()):
+    lots, places = list(_lots(rows, blobs)), iter(slots)
+    if lots and not all(each.is_seekable for each in lots[0].locators.values()):
         raise UsageError("This source can be read only in order. Put UnpackArrays after it.")
-    concurrency = _concurrency(located)
-    ranges = [blob for each in located for blob in each.ranges.values()]
-    versions = {blob.version for blob in ranges if blob.version and blob.version.path == blob.uri}
+    concurrency = _concurrency(lots)
+    firsts = (each[0] for lot in lots for each in lot.ranges.values())
+    versions = {blob.version for blob in firsts if blob.version and blob.version.path == blob.uri}
 
     def confirm() -> None:
         list(map_ahead(Version.confirm, versions, concurrency))
 
-    held: list[Sample] = []
+    held: list[Iterator[Sample]] = []
     size = 0
     try:
-        for samples, read in map_ahead(_read, _neighbours(_announced(located)), concurrency):
-            if not versions:
-                yield from samples
-                continue
-            held += samples
-            if (size := size + read) > _CONFIRM_BYTES:
-                confirm()
-                yield from held
+        for lot, found in zip(lots, map_ahead(_read, _announced(lots), concurrency), strict=True):
+            held.append(_samples(lot, found, places))
+            if not versions or (size := size + lot.size) > _CONFIRM_BYTES:
+                if versions:
+                    confirm()
+                yield from itertools.chain(*held)
                 held, size = [], 0
     except (FileNotFoundError, DataError):
         confirm()
         raise
     confirm()
-    yield from held
+    yield from itertools.chain(*held)
 
 
 def stamps_differ(rows: Sequence[Row], origins: Sequence[Origin], blobs: Blobs) -> list[int]:
     """The positions of the rows whose files may not be the ones that they were."""
 
-    def holds(pair: tuple[_Located, Origin]) -> bool:
-        now, was = pair
-        if was.stamp is None:
-            return True
-        stats = [storage_for(path).stat(path) for path in now.files.values()]
+    def stamps_now(lot: _Lot) -> Iterable[tuple[int, int]]:
+        stats = [storage_for(path).stat(path) for path in lot.files.values()]
         # Published stamps are never renewed, and those of release 0.1 have no places.
-        return was.stamp == now.stamp([], stats) or was.stamp == now.stamp(now.places(), stats)
+        return zip(lot.stamps(lot.places(), stats), lot.stamps([], stats), strict=True)
 
-    located = _locate(rows, blobs)
-    threads = _concurrency(located) if located and located[0].files else 1
-    verdicts = map_ahead(holds, zip(located, origins, strict=True), threads)
-    return [index for index, held in enumerate(verdicts) if not held]
+    lots = list(_lots(rows, blobs))
+    threads = _concurrency(lots) if lots and lots[0].files else 1
+    now = itertools.chain.from_iterable(map_ahead(stamps_now, lots, threads))
+    pairs = enumerate(zip(origins, now, strict=True))
+    return [index for index, (was, stamps) in pairs if was.stamp not in (None, *stamps)]
 
 
 def contents_differ(
@@ -126,24 +133,43 @@ def contents_differ(
     return [index for index, sample in pairs if sample.origin[1:] != origins[index][1:]]
 
 
-def _locate(rows: Sequence[Row], blobs: Blobs, slots: Iterable[Slot] = ()) -> list[_Located]:
-    locators_of, located = functools.cache(blobs.of), []
-    for row, slot in itertools.zip_longest(rows, slots):
-        each = _Located(row, slot, locators_of(row["source"]), {}, {})
-        for name, locator in each.locators.items():
-            if (blob := locator.blob(row)) and blob.offset is None:
-                each.files[name] = blob.uri
-            elif blob:
-                each.ranges[name] = blob
-        located.append(each)
-    return located
+def _lots(rows: Sequence[Row], blobs: Blobs) -> Iterator[_Lot]:
+    locators_of = functools.cache(blobs.of)
+    for source, group in itertools.groupby(rows, operator.itemgetter("source")):
+        own, locators = list(group), locators_of(source)
+        columns = {name: list(map(each.blob, own)) for name, each in locators.items()}
+        starts = {0, len(own)}.union(*map(_starts, columns.values()))
+        for start, end in itertools.pairwise(sorted(starts)):
+            lot = _Lot(own[start:end], locators, {}, {})
+            for name, column in columns.items():
+                if (first := column[start]) and first.offset is None:
+                    lot.files[name] = first.uri
+                elif first:
+                    lot.ranges[name] = cast(list[Blob], column[start:end])
+            yield lot
 
 
-def _announced(located: Sequence[_Located]) -> Iterator[_Located]:
-    """Yields each row some time after its storage has been told to expect it."""
-    waiting: Sequence[_Located] = ()
-    for start in range(0, len(located), _ROWS_AHEAD):
-        batch = located[start : start + _ROWS_AHEAD]
+def _starts(blobs: Sequence[Blob | None]) -> Iterator[int]:
+    """The positions of the blobs that are not read along with the one before."""
+    # Where requests run side by side, ranges that lie apart are better off in lots of their own.
+    gaps_matter = blobs[0] is None or storage_for(blobs[0].uri).concurrency > 1
+    size = 0
+    for position, (last, blob) in enumerate(itertools.pairwise(blobs), 1):
+        if last and blob and last.offset is not None and blob.offset is not None:
+            size += last.size
+            is_near = not gaps_matter or blob.offset == last.offset + last.size
+            if is_near and size <= _READ_BYTES and blob.uri == last.uri:
+                continue
+        if last or blob:
+            size = 0
+            yield position
+
+
+def _announced(lots: Sequence[_Lot]) -> Iterator[_Lot]:
+    """Yields each lot some time after its storage has been told to expect its files."""
+    waiting: Sequence[_Lot] = ()
+    for start in range(0, len(lots), _ROWS_AHEAD):
+        batch = lots[start : start + _ROWS_AHEAD]
         for path in (path for each in batch for path in each.files.values()):
             storage_for(path).start_fetch(path)
         yield from waiting
@@ -151,74 +177,66 @@ def _announced(located: Sequence[_Located]) -> Iterator[_Located]:
     yield from waiting
 
 
-def _neighbours(located: Iterable[_Located]) -> Iterator[list[_Located]]:
-    """Gathers rows of which every blob starts where that of the row before ends."""
-    run: list[_Located] = []
-    size, ends = 0, None
-    for each in located:
-        ranges = each.ranges.values()
-        follows = not each.files and ends == [blob[:2] for blob in ranges]
-        if run and (size > _READ_BYTES or not follows):
-            yield run
-            run, size = [], 0
-        run.append(each)
-        size += sum(blob.size for blob in ranges)
-        ends = [(blob.uri, (blob.offset or 0) + blob.size) for blob in ranges]
-        if each.files:  # nothing follows on from a whole file
-            yield run
-            run, size = [], 0
-    if run:
-        yield run
+class _Found(NamedTuple):
+    """A lot's bytes by the blob's name, its rows' stamps, and what was wrong with its files."""
+
+    data: dict[str, list[bytes]]
+    stamps: list[int]
+    fault: BadRowError | None
 
 
-def _read(run: list[_Located]) -> tuple[list[Sample], int]:
-    """Also returns the size of the ranges."""
-    columns = {name: _read_ranges([each.ranges[name] for each in run]) for name in run[0].ranges}
-    samples = [
-        _sample(each, {name: cells[at] for name, cells in columns.items()})
-        for at, each in enumerate(run)
-    ]
-    return samples, sum(len(cell) for cells in columns.values() for cell in cells)
+def _read(lot: _Lot) -> _Found:
+    # Before the read, so that a write during it leaves a stamp that no longer holds.
+    places = lot.places()
+    data = {name: _read_ranges(blobs) for name, blobs in lot.ranges.items()}
+    stats, first_fault = [], None
+    for name, path in lot.files.items():
+        content, stat, fault = _fetch(path)
+        data[name] = [content]
+        stats.append(stat)
+        if fault and name == MASK:
+            fault = BadRowError("bad_mask", f"{path}: {fault.detail}")
+        first_fault = first_fault or fault
+    return _Found(data, lot.stamps(places, stats), first_fault)
 
 
 def _read_ranges(blobs: Sequence[Blob]) -> list[bytes]:
-    ends = list(itertools.accumulate((blob.size for blob in blobs), initial=0))
-    uri, offset, *_ = blobs[0]
-    data = storage_for(uri).read(uri, offset or 0, ends[-1]) if ends[-1] else b""
-    if len(data) != ends[-1]:
-        raise DataError(f"{uri} shrank while it was being read. Run the command again.")
-    return [data[start:end] for start, end in itertools.pairwise(ends)]
+    """Takes ranges of one file. Those that adjoin are one request."""
+    uri, found, start = blobs[0].uri, [], 0
+    read = storage_for(uri).read
+    for end, (last, following) in enumerate(itertools.pairwise([*blobs, None]), 1):
+        assert last and last.offset is not None
+        if following and following.offset == last.offset + last.size:
+            continue
+        first = blobs[start].offset or 0
+        size = last.offset + last.size - first
+        if len(data := read(uri, first, size) if size else b"") != size:
+            raise DataError(f"{uri} shrank while it was being read. Run the command again.")
+        stream = io.BytesIO(data)
+        found += [stream.read(blob.size) for blob in blobs[start:end]]
+        start = end
+    return found
 
 
-def _sample(located: _Located, found: dict[str, bytes]) -> Sample:
-    # Before the read, so that a write during it leaves a stamp that no longer holds.
-    places = located.places()
-    stats: list[Stat | None] = []
-    faults: dict[str, BadRowError] = {}
-    for name, path in located.files.items():
-        found[name], stat, fault = _fetch(path)
-        stats.append(stat)
-        if fault and name == MASK:
-            faults[name] = BadRowError("bad_mask", f"{path}: {fault.detail}")
-        elif fault:
-            faults[name] = fault
-    for name, data in found.items():
-        try:
-            found[name] = located.locators[name].content(data)
-        except BadRowError as error:
-            faults.setdefault(name, BadRowError(error.reason, error.detail))
-
-    row, has_image = located.row, IMAGE in located.locators
-    data, mask = found.pop(IMAGE, b""), found.pop(MASK, None)
-    if has_image:
-        digest = hashing.digest(data, *found.values()) if data else None
-    else:
-        # Text arrays are among the row's cells, and are as much its content.
-        cells = (repr(row[name]).encode() for name in row if name.startswith(PREPARED))
-        digest = hashing.digest(*found.values(), *cells)
-    origin = Origin(located.stamp(places, stats), digest, hashing.digest(mask) if mask else None)
-    reject = next(iter(faults.values()), None)
-    return Sample(data, row, located.slot, origin, mask, None, found, reject, has_image)
+def _samples(lot: _Lot, found: _Found, slots: Iterator[Slot]) -> Iterator[Sample]:
+    has_image = IMAGE in lot.locators
+    # Text arrays are among the row's cells, and are as much its content.
+    texts = [] if has_image else [name for name in lot.rows[0] if name.startswith(PREPARED)]
+    for position, row in enumerate(lot.rows):
+        named, reject = {}, found.fault
+        for name, cells in found.data.items():
+            try:
+                named[name] = lot.locators[name].content(cells[position])
+            except BadRowError as error:
+                named[name] = cells[position]
+                reject = reject or BadRowError(error.reason, error.detail)
+        data, mask = named.pop(IMAGE, b""), named.pop(MASK, None)
+        if has_image:
+            digest = hashing.digest(data, *named.values()) if data else None
+        else:
+            digest = hashing.digest(*named.values(), *[repr(row[name]).encode() for name in texts])
+        origin = Origin(found.stamps[position], digest, hashing.digest(mask) if mask else None)
+        yield Sample(data, row, next(slots, None), origin, mask, None, named, reject, has_image)
 
 
 def _fetch(path: str) -> tuple[bytes, Stat | None, BadRowError | None]:
@@ -239,9 +257,10 @@ def _stamp_of(version: Version | None) -> int:
     return xxhash.xxh3_64_intdigest(repr(version).encode())
 
 
-def _concurrency(located: Sequence[_Located]) -> int:
+def _concurrency(lots: Sequence[_Lot]) -> int:
     """A row over the size of one read is not worth holding many times."""
-    if not located or sum(blob.size for blob in located[0].ranges.values()) > _READ_BYTES:
+    firsts = [blobs[0] for blobs in lots[0].ranges.values()] if lots else []
+    if not lots or sum(blob.size for blob in firsts) > _READ_BYTES:
         return 1
-    uris = [*located[0].files.values(), *(blob.uri for blob in located[0].ranges.values())]
+    uris = [*lots[0].files.values(), *(blob.uri for blob in firsts)]
     return max((storage_for(uri).concurrency for uri in uris), default=1)

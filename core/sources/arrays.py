@@ -80,7 +80,7 @@ class ArrayFile(ArrayRows):
         return Blob(self.path, self.offset + (row["row"] - 1) * size, size, self.version)
 
     def content(self, data: bytes) -> bytes:
-        is_big_endian = self.dtype.str.startswith(">")
+        is_big_endian = self.dtype.byteorder == ">"
         return np.frombuffer(data, self.dtype).byteswap().tobytes() if is_big_endian else data
 
     def unpacked(self, folder: str) -> "ArrayFile":

@@ -63,10 +63,6 @@ def crop_mask(picture):
     return dataclasses.replace(picture, mask=picture.mask[:10, :12])
 
 
-def crop_and_keep_original(picture):
-    return dataclasses.replace(picture, pixels=picture.pixels[:10, :12], height=10, width=12)
-
-
 def normalise(picture):
     return dataclasses.replace(picture, pixels=picture.pixels / 255, original=None)
 
@@ -77,7 +73,6 @@ def normalise(picture):
         (IMAGE, {"resize": 16}, crop, "image", "10x12x3", "16x16x3", "Put ResizeImages after"),
         (PIXELS, {}, grey, "pixels", "30x40x1", "?x?x3", "`channels`"),
         (IMAGE, {"channels": 1}, colour, "image", "30x40x3", "?x?x1", "`channels`"),
-        (IMAGE, {}, crop_and_keep_original, "image", "30x40x3", "10x12x3", "`original` to None"),
         (PIXELS, {"resize": 16}, crop, "pixels", "10x12x3", "16x16x3", "Put ResizeImages after"),
         (PIXELS, {}, flat_grey, "pixels", "30x40", "?x?x3", "`channels`"),
         (PIXELS, {}, normalise, "pixels", "30x40x3", "float64", "Make them uint8"),

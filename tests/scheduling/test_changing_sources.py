@@ -178,11 +178,11 @@ def test_an_image_that_is_rewritten_with_its_size_and_time_has_changed(tmp_path)
 def test_an_append_to_a_dataset_of_the_first_release_reads_only_new_images(tmp_path, monkeypatch):
     def as_released(_row, _places, stats):
         described = [(each.size, each.modified, f"{each.size}-{each.modified}") for each in stats]
-        return xxhash.xxh3_64_intdigest(repr(described).encode())
+        return [xxhash.xxh3_64_intdigest(repr(described).encode())]
 
     source, out, read, original = images(tmp_path / "a"), tmp_path / "out", [], LocalStorage.fetch
     with monkeypatch.context() as patch:
-        patch.setattr(fetch._Located, "stamp", as_released)
+        patch.setattr(fetch._Lot, "stamps", as_released)
         build(source, out)
     monkeypatch.setattr(LocalStorage, "fetch", lambda *a: read.append(a[1]) or original(*a))
     for night in (4, 5):
