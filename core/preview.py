@@ -116,7 +116,7 @@ def _try_rows(manifest: Manifest, plan: Plan, functions: Functions) -> list[Entr
 
 def _trial_note(tried: Sequence[Entry], functions: Functions) -> str:
     names = ", ".join(each.name for each in functions.in_order)
-    refused = [entry for entry in tried if entry.get("reason") in functions.roles]
+    refused = [entry for entry in tried if entry.get("reason")]
     first = f" ({refused[0]['id']}: {refused[0]['detail']})" if refused else ""
     return f"Tried {names} on {counted(len(tried), 'row')}: {len(refused)} rejected{first}."
 

@@ -114,7 +114,7 @@ class BuildLaunched(BuildDataset):
     """For a launcher, which has prepared the job and named its run."""
 
     def __init__(self, job: Job) -> None:
-        super().__init__(job.source, job.out)
+        Stage.__init__(self)
         self._job = job
 
     def default_label(self) -> str:

@@ -1,5 +1,8 @@
 """The last stage. It is in the graph, so a job needs no launcher to finish."""
 
+import dataclasses
+from typing import Any
+
 import apache_beam as beam
 
 from shardmill.commit.revise import Revision, commit
@@ -7,6 +10,7 @@ from shardmill.format.info import DatasetInfo
 from shardmill.format.staging import StagedShard
 from shardmill.format.workspace import Workspace
 from shardmill.storage import paths
+from shardmill.transforms.planning import own_steps_to
 from shardmill.transforms.plumbing import workspace_for
 from shardmill.transforms.stores import using_stores
 from shardmill.transforms.upstream import Stage
@@ -20,8 +24,8 @@ class CommitDataset(Stage):
 
     Args:
         plan: from `PlanShards`.
-        replaces: the generation of the dataset that is overwritten or appended to. If the folder
-            holds any other by then, nothing is committed.
+        replaces: the generation of the dataset that is overwritten; for an append, by default the
+            one that was read. If the folder holds any other by then, nothing is committed.
         locked: has no effect. The commit is safe with or without the folder's lock.
     """
 
@@ -39,10 +43,19 @@ class CommitDataset(Stage):
 
     def expand(self, shards: beam.PCollection) -> beam.PCollection:
         staged = beam.pvalue.AsList(shards)
-        return self._plan | beam.Map(using_stores(_commit), staged, self._workspace, self._replaces)
+        steps = own_steps_to(self._workspace.out, self._plan)
+        arguments = staged, self._workspace, self._replaces, steps
+        return self._plan | beam.Map(using_stores(_commit), *arguments)
 
 
 def _commit(
-    plan: Plan, shards: list[StagedShard], workspace: Workspace, replaces: int
+    plan: Plan,
+    shards: list[StagedShard],
+    workspace: Workspace,
+    replaces: int,
+    steps: Any,
 ) -> DatasetInfo:
+    if steps is not None:
+        given = (each for each in plan.functions if not each.is_step)
+        plan = dataclasses.replace(plan, functions=(*given, *steps))
     return commit(Revision.of(plan, shards, replaces), workspace)

@@ -24,7 +24,7 @@ class ReadManifest(Stage):
     Args:
         out: the dataset's folder, which is never read as input.
         append: leave out the rows that the dataset in `out` has, and keep its class numbers.
-            Those rows must be as they were.
+            `PlanShards` refuses to go on unless those rows are as they were.
     """
 
     def __init__(

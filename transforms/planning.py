@@ -8,6 +8,7 @@ import apache_beam as beam
 
 from shardmill.commit.decide import plan_records
 from shardmill.commit.publish import refuse_taken_names
+from shardmill.format.info import FunctionInfo
 from shardmill.format.workspace import Workspace
 from shardmill.model.units import Unit
 from shardmill.sources.manifest import Manifest
@@ -39,13 +40,13 @@ class PlanShards(Stage):
     ) -> None:
         super().__init__()
         self.spec, self._workers, self._out = spec, workers, out
+        # By the input, since one transform may be applied several times.
+        self.own_steps: dict[beam.PCollection, OwnSteps] = {}
 
     def expand(self, manifests: beam.PCollection) -> Pair:
-        self.own_steps = OwnSteps(self.spec)
-        for step in steps_before(manifests):
-            self.own_steps.add(step, sees_records=False)
+        steps = self.own_steps.setdefault(manifests, OwnSteps())
         folder = workspace_for(manifests.pipeline, self._out).rows if self._out else None
-        arguments = self.spec, source_of(manifests), self.own_steps, self._workers, folder
+        arguments = self.spec, source_of(manifests), steps, self._workers, folder
         planned = manifests | beam.FlatMap(using_stores(_plan), *arguments).with_outputs(
             "plan", main="units"
         )
@@ -54,12 +55,21 @@ class PlanShards(Stage):
         return planned.plan, planned.units | Spread(Unit)
 
 
-def declare_own_steps(records: beam.PCollection) -> None:
+def declare_own_steps(records: beam.PCollection, out: str) -> None:
     """For a writer: tells the plan behind these records what they pass on their way."""
-    steps = steps_before(records, PlanShards)
-    for planner in (each.transform for each in steps if isinstance(each.transform, PlanShards)):
-        for step in steps:
-            planner.own_steps.add(step, sees_records=True)
+    after = steps_before(records, PlanShards)
+    for step in after:
+        if isinstance(planner := step.transform, PlanShards):
+            before = steps_before(manifests := step.inputs[0])
+            planner.own_steps[manifests].declare(out, before, after, planner.spec)
+
+
+def own_steps_to(out: str, plan: beam.PCollection) -> tuple[FunctionInfo, ...] | None:
+    """What a writer has declared for this dataset. A plan may serve several."""
+    for step in steps_before(plan, PlanShards):
+        if isinstance(step.transform, PlanShards):
+            return step.transform.own_steps[step.inputs[0]].by_folder.get(out)
+    return None
 
 
 class ResumeUnits(Stage):
@@ -87,7 +97,8 @@ def _plan(
     workers: int | None,
     folder: str | None,
 ) -> Iterator[Any]:
-    plan = plan_records(manifest, spec, source, steps.listed)
+    appended_to = manifest.published.folder if manifest.published else None
+    plan = plan_records(manifest, spec, source, steps.leading_to(appended_to))
     units = cut_units(manifest, plan, folder, steps.salt)
     for share, unit in deal_units(units, plan, workers):
         yield share, (unit.head.index, unit)

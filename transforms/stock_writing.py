@@ -57,7 +57,7 @@ class WriteShardsWithBeam(Stage):
             )
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
-        declare_own_steps(records)
+        declare_own_steps(records, self._workspace.out)
         source = source_of(records)
         gzip = (with_defaults(self.spec, source) if source else self.spec).gzip
         # A fresh folder: beside older files, the stock transform keeps or deletes the wrong ones.

@@ -56,7 +56,7 @@ class WriteShards(beam.io.WriteToTFRecord):
         self._plan, self._done, self._limit = plan, done, RejectLimit.parse(max_rejects)
 
     def expand(self, records: beam.PCollection) -> beam.PCollection:
-        declare_own_steps(records)
+        declare_own_steps(records, self._workspace.out)
         workspace, sink = self._workspace, beam_internals.record_sink(self)
         receipts = records | "WritePieces" >> beam.ParDo(_WritePieces(workspace, sink))
         if self._done is not None:

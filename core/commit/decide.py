@@ -11,7 +11,7 @@ from shardmill.commit.journal import settle
 from shardmill.commit.publish import clear_failures
 from shardmill.errors import DataError
 from shardmill.format import runs
-from shardmill.format.info import DatasetInfo, FunctionInfo
+from shardmill.format.info import MANIFEST_STEP, DatasetInfo, FunctionInfo
 from shardmill.format.ownership import recognize_files, recognize_side_files
 from shardmill.format.published import Published, UnreadableTableError, damaged_files
 from shardmill.format.snapshot import Replaced, Snapshot
@@ -74,7 +74,10 @@ def decide(job: Job, base: Snapshot) -> Decision:
     if differences := _evident_differences(job, published):
         return _overwrite(job, base, differences)
     if job.append:
-        return _decide_append(job, published)
+        decision = _decide_append(job, published)
+        if decision.new_rows and decision.new_rows.conflicts:
+            raise _cannot_append(job.out, decision.new_rows.conflicts)
+        return decision
     if differences := _row_differences(job, published):
         return _overwrite(job, base, differences)
     doubts = _described(compare.doubtful_rejects(published), "perhaps rejected for lack of memory")
@@ -112,20 +115,21 @@ def rows_to_append(job: Job) -> Manifest:
 
 
 def _decide_append(job: Job, published: Published) -> Decision:
-    """Refuses if the source's known rows are not as they were, or would get another record."""
+    """Refuses if the source's rows would get another kind of record."""
     manifest = _load(job, published)
     if found := compare.layout_differences(published.info, manifest, appending=True):
         raise _cannot_append(job.out, found)
     rows = compare.compare_rows(manifest, published, job.spec, job.workspace)
-    if rows.changed:
-        raise _cannot_append(job.out, _described(rows.changed, "changed"))
+    new_rows = compare.skip_known_rows(manifest, published)
     gone = _described(rows.vanished, "gone from the source")
     return Decision(
         has_work=bool(rows.added or rows.mended or compare.doubtful_rejects(published)),
         replaces=Replaced(published.info.generation),
         warnings=tuple(f"{text}. Published records stay." for text in gone),
         vanished=len(rows.vanished),
-        new_rows=compare.skip_known_rows(manifest, published),
+        new_rows=dataclasses.replace(
+            new_rows, conflicts=tuple(_described(rows.changed, "changed"))
+        ),
     )
 
 
@@ -140,18 +144,31 @@ def plan_records(
     """
     old = manifest.published.info if manifest.published else None
     spec = with_defaults(spec, source, old) if source else spec
-    functions, warnings = (*manifest.functions, *steps), list(manifest.warnings)
-    if manifest.published and old:
-        known = [each for each in functions if old.would_list(each)]
-        if found := _other_making(old, spec, known, appending=True):
-            raise _cannot_append(manifest.published.folder, found)
-        if unknown := [each.name for each in functions if each not in known]:
-            warnings.append(
-                "The dataset does not say which steps its records went through. "
-                f"Make sure that they were these: {first_few(unknown)}."
-            )
-    manifest = dataclasses.replace(manifest, functions=functions, warnings=tuple(warnings))
-    return plan_shards(manifest, spec)
+    manifest = dataclasses.replace(manifest, functions=(*manifest.functions, *steps))
+    warnings = _check_append(manifest, manifest.published, spec) if manifest.published else []
+    return plan_shards(
+        dataclasses.replace(manifest, warnings=(*manifest.warnings, *warnings)), spec
+    )
+
+
+def _check_append(manifest: Manifest, published: Published, spec: Spec) -> list[str]:
+    """Refuses what is known to differ, and returns warnings of what cannot be known."""
+    old, functions, doubts = published.info, list(manifest.functions), []
+    conflicts = list(manifest.conflicts)
+    if any(each.role == MANIFEST_STEP for each in functions):
+        # Rows were compared before those steps, and a filter for new rows may differ every night.
+        doubts, conflicts = conflicts, []
+        pairs = zip(old.functions, functions, strict=False)
+        for at, (was, now) in enumerate(pairs):
+            if was.role == now.role == MANIFEST_STEP:
+                doubts += compare.function_differences([was], [now])
+                functions[at] = was
+    if old.is_from_first_release and (names := [f.name for f in functions if f.is_step]):
+        doubts.append(f"it does not say which steps made it, and these do now: {first_few(names)}")
+        functions = [each for each in functions if not each.is_step]
+    if found := _other_making(old, spec, functions, appending=True) or conflicts:
+        raise _cannot_append(published.folder, found)
+    return [f"Make sure that the new records fit the dataset: {doubt}." for doubt in doubts]
 
 
 def with_defaults(spec: Spec, source: str, old: DatasetInfo | None = None) -> Spec:
@@ -242,7 +259,7 @@ def _damage(published: Published, look_inside: bool = False) -> list[str]:
     return [*info.faults(), *found]
 
 
-def _cannot_append(out: str, differences: list[str]) -> DataError:
+def _cannot_append(out: str, differences: Sequence[str]) -> DataError:
     return DataError(
         f"--append cannot add to the dataset in {out}:{_bullets(differences)}\n"
         "Put that back as it was, or give --overwrite to build the dataset anew."
@@ -254,7 +271,7 @@ def _described(ids: list[str], state: str) -> list[str]:
     return [f"{counted(len(ids), 'row')} {verb} {state}: {first_few(ids)}"] if ids else []
 
 
-def _bullets(lines: list[str]) -> str:
+def _bullets(lines: Sequence[str]) -> str:
     return "".join(f"\n  {line}" for line in lines)
 
 

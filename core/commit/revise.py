@@ -42,7 +42,8 @@ class Revision:
     def of(cls, plan: Plan, shards: Iterable[StagedShard], replaces: int = 0) -> Self:
         """`replaces` is the generation, for a plan that does not say what it replaces."""
         added = sorted(shards, key=lambda shard: (split_order(shard.split), shard.info.index))
-        return cls(plan.replaces or Replaced(replaces), plan.published, added, plan)
+        generation = replaces or (plan.published.generation if plan.published else 0)
+        return cls(plan.replaces or Replaced(generation), plan.published, added, plan)
 
     @property
     def generation(self) -> int:
@@ -93,7 +94,13 @@ def _commit_onto(base: Snapshot, revision: Revision) -> Snapshot:
     workspace, old = base.workspace, base.info
     runs.require_ticket(workspace)
     if not revision.applies_to(base):
-        raise runs.OvertakenError.at(workspace.out)
+        if revision.plan.replaces or revision.kept:
+            raise runs.OvertakenError.at(workspace.out)
+        raise runs.OvertakenError(
+            f"{workspace.out} is at generation {base.generation}, and CommitDataset has "
+            f"replaces={revision.replaces.generation}. Unless this run was overtaken by another, "
+            f"give replaces={base.generation}, or use BuildDataset with overwrite=True."
+        )
     if revision.kept:
         _require_whole(base)
         # The plan may have seen it in the middle of a commit, with files where they were staged.
@@ -137,7 +144,8 @@ def _describe(revision: Revision, workspace: Workspace) -> tuple[DatasetInfo, di
         raise DataError(
             f"{plan.rows + len(plan.rejects):,} rows went in, but {written:,} records and "
             f"{rejected:,} rejects came out, so nothing was committed. Between PlanShards and "
-            "WriteShards, mark a row as a reject instead of dropping it."
+            "WriteShards, mark a row as a reject instead of dropping it, "
+            'with sample.rejected(shardmill.Reject("why")).'
         )
     staged = {name: place for shard in shards for name, place in shard.staged.items()}
     splits = _splits(revision)

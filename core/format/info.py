@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from shardmill.model.functions import Functions
 
 FORMAT_VERSION = 1
-# The role of a step in the user's own pipeline.
-STEP = "step"
+# The roles of steps in the user's own pipeline: after the plan, and before it.
+STEP, MANIFEST_STEP = "step", "manifest step"
 
 
 class DamagedDescriptionError(DataError):
@@ -81,6 +81,10 @@ class FunctionInfo(_Model):
     name: str
     identity: str
 
+    @property
+    def is_step(self) -> bool:
+        return self.role in (STEP, MANIFEST_STEP)
+
     @classmethod
     def of(cls, functions: "Functions") -> tuple[Self, ...]:
         return tuple(cls(role=f.role, name=f.name, identity=f.identity) for f in functions.in_order)
@@ -121,10 +125,6 @@ class DatasetInfo(_Model):
     @property
     def is_from_first_release(self) -> bool:
         return "description" not in self.fingerprints
-
-    def would_list(self, function: FunctionInfo) -> bool:
-        """Whether `functions` has this one if it made the records. The first release kept none."""
-        return not (function.role == STEP and self.is_from_first_release)
 
     @property
     def shards(self) -> list[ShardInfo]:

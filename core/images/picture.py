@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from shardmill.images.annotations import Annotation, ClassMask, open_mask
-from shardmill.images.codec import decode, decode_pixels, encode_pixels, require_storable
+from shardmill.images.codec import (
+    decode,
+    decode_pixels,
+    encode_pixels,
+    require_storable,
+    to_channels,
+)
 from shardmill.images.geometry import Geometry, choose_scale, fit_scaled, place, size_of
 from shardmill.images.header import Header, read_header
 from shardmill.images.jpeg import check_jpeg
@@ -42,6 +48,8 @@ class Picture:
     orientation: int = UPRIGHT
     annotations: Mapping[str, Annotation] = field(default_factory=dict)
     is_resized: bool = False
+    # What `original` was at first, to tell whether somebody has put other bytes there.
+    as_opened: bytes | None = field(default=None, repr=False)
 
     def __post_init__(self, mask: Raster | None) -> None:
         if mask is not None:
@@ -108,6 +116,7 @@ def open_picture(
         header.lossless,
         scale,
         header.orientation,
+        as_opened=data if storable else None,
     )
 
 
@@ -137,18 +146,28 @@ def resize_picture(picture: Picture, options: ImageSettings) -> Picture:
     )
 
 
-def follow_pixels(picture: Picture, options: ImageSettings) -> Picture:
-    """Makes the rest of a picture true of pixels that somebody may have changed.
+def in_channels(picture: Picture, channels: int) -> Picture:
+    """Takes one with all its pixels. A grey file stays fit to be stored as it is."""
+    pixels = to_channels(pixels_of(picture), channels)
+    stays = channels == 3 or (picture.original and read_header(picture.original).grey)
+    original = picture.original if stays else None
+    return dataclasses.replace(picture, pixels=pixels, original=original, channels=channels)
+
+
+def follow_changes(picture: Picture, options: ImageSettings) -> Picture:
+    """Makes the rest of a picture true of pixels or bytes that somebody may have changed.
 
     Raises ValueError, with the fix, where that cannot be done.
     """
+    if picture.original is not None and picture.original != picture.as_opened:
+        return _follow_original(picture)
     if picture.pixels is None:
         return picture
     pixels = as_pixels(_rounded(np.asarray(picture.pixels)))
     size, scale = size_of(pixels), picture.scale
     if scale > 1 and size == (-(-picture.width // scale), -(-picture.height // scale)):
         return dataclasses.replace(picture, pixels=pixels)
-    if scale > 1 and size != options.resize:
+    if scale > 1 and not size == picture.size == options.resize:
         raise ValueError(
             f"it changed the size of pixels that were decoded at 1/{scale} of the image's. "
             'Give decode="exact" in the spec, to get them all'
@@ -168,8 +187,7 @@ def _rounded(values: Any) -> Any:
     return np.rint(values).astype(np.uint8) if on_scale else values
 
 
-def follow_original(picture: Picture) -> Picture:
-    """The same for encoded bytes that somebody has put in the place of the source's."""
+def _follow_original(picture: Picture) -> Picture:
     assert picture.original is not None
     header = read_header(picture.original)
     if (header.width, header.height) == picture.size:

@@ -41,6 +41,10 @@ _importing = threading.RLock()
 _loaded: dict[str, Function] = {}
 
 
+class LoadError(DataError):
+    """A worker lacks something that the function needs. No row is at fault."""
+
+
 @dataclass(frozen=True)
 class UserFunction:
     """A function of the user's that can be sent anywhere. It is unpacked at its first call."""
@@ -89,14 +93,14 @@ class UserFunction:
         except (Exception, SystemExit) as error:
             if isinstance(error, ModuleNotFoundError):
                 raise _missing_library(place, error) from error
-            raise DataError(
+            raise LoadError(
                 f"{place} can't be loaded on a worker.\n{own_frames(error)}\n"
                 "Give the workers the same libraries, and the files and environment variables "
                 "that the code reads when it is imported."
             ) from error
         if survey and survey.identity != self.identity:
             changed = sorted(dict(parcel.globals.items() - survey.globals.items()))
-            raise DataError(
+            raise LoadError(
                 f"{place} holds a value that can't be pickled, so a worker ran its file again, "
                 f"and got another {first_few(changed) or 'function'}. Have the file's top level "
                 "give the same values every time and everywhere, and reload the module if it "
@@ -165,8 +169,8 @@ def _naming_missing_libraries(function: Function, place: str) -> Function:
     return call
 
 
-def _missing_library(place: str, error: ModuleNotFoundError) -> DataError:
-    return DataError(
+def _missing_library(place: str, error: ModuleNotFoundError) -> LoadError:
+    return LoadError(
         f"{place} needs {error.name or 'a library'}, which a worker lacks.\n{own_frames(error)}\n"
         "Install it there. On a cluster, list it in a file and give that to Beam as "
         "--requirements_file."

@@ -4,12 +4,14 @@ A pickle would not serve. It holds paths, line numbers, addresses and the order 
 a function that can be imported it holds nothing but the name.
 """
 
+import argparse
 import ast
 import contextlib
 import dis
 import functools
 import importlib.util
 import io
+import itertools
 import linecache
 import logging
 import os
@@ -19,7 +21,7 @@ import sysconfig
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -27,6 +29,7 @@ import cloudpickle
 LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock, threading.local)}
 CACHED_FUNCTION = type(functools.cache(len))
 
+_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 _ATOMS = (type(None), bool, int, float, complex, str)
 _INERT = (*LOCKS, logging.Logger, type(os.environ), TypeVar)
 _READS_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
@@ -38,15 +41,15 @@ _NOTES = (
 )
 
 
-def identify(value: object) -> str:
+def identify(code: object, *arguments: object) -> str:
     """A digest that is equal in every process for equal code and values."""
-    return Survey.of(value).identity
+    return Survey.of(code, *arguments).identity
 
 
 class Survey:
     """One walk over all that a value reaches, short of installed libraries."""
 
-    def __init__(self, value: object) -> None:
+    def __init__(self, *values: object) -> None:
         self.own = own_modules()
         self.files: set[str] = set()
         self.globals: dict[str, str] = {}  # The digest of each, to tell the user which differs.
@@ -58,7 +61,7 @@ class Survey:
         self._trail: list[tuple[str, object]] = []
         # Holds each value too, so that its id is not used again.
         self._seen: dict[int, tuple[object, str]] = {}
-        digests = [self._digest(value)]
+        digests = list(map(self._digest, [*values, _installed_text(values[0])]))
         # A top level's effects can't be inspected, so all that could bear on them counts.
         counted: set[str] = set()
         while waiting := self.set_up.union(home for home, _ in self.makers.values()) - counted:
@@ -68,10 +71,10 @@ class Survey:
         self.identity = self._digest(digests)
 
     @classmethod
-    def of(cls, value: object) -> "Survey":
-        survey = cls(value)
+    def of(cls, *values: object) -> "Survey":
+        survey = cls(*values)
         # The walk runs lazy imports, which add to packages that it may have passed already.
-        return survey if survey.own.keys() == own_modules().keys() else cls(value)
+        return survey if survey.own.keys() == own_modules().keys() else cls(*values)
 
     def _digest(self, value: object, name: str = "") -> str:
         from shardmill.hashing import digest  # It imports NumPy and Arrow, which are slow.
@@ -144,6 +147,9 @@ class Survey:
             return [type(value), reduced, _without_notes(getattr(value, "__dict__", {}))]
         make, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
         state = _without_notes(state) if type(state) is dict else state
+        if type(state) is dict and type(value).__module__.startswith("apache_beam."):
+            # Beam's handles for shared models have random names.
+            state = {k: v for k, v in state.items() if not (type(v) is str and _UUID.fullmatch(v))}
         return [make, arguments, state, list(items or ()), list(pairs or ())]
 
     def _function(self, function: FunctionType) -> Iterator[object]:
@@ -159,9 +165,12 @@ class Survey:
             self.files.add(code.co_filename)
             yield code
             names = {each.argval for each in _walk(code) if each.opname in _READS_GLOBAL}
-            yield self._values(namespace, names & namespace.keys() - {"__name__", "__doc__"})
+            names &= namespace.keys() - {"__name__", "__doc__"}
+            used = {name: _used_part(namespace[name], name, code) for name in names}
+            yield self._values(used | {"__file__": namespace.get("__file__")}, names)
             yield list(_lazy_imports(code, namespace))
-        yield dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        yield {name: _used_part(cell, name, code) for name, cell in cells}
         yield function.__defaults__, function.__kwdefaults__, _without_notes(vars(function))
 
     def _contents(self, module: ModuleType) -> dict[str, str]:
@@ -283,7 +292,7 @@ def _walk(code: CodeType) -> Iterator[dis.Instruction]:
             yield from _walk(constant)
 
 
-def _lazy_imports(code: CodeType, namespace: dict[str, Any]) -> Iterator[ModuleType]:
+def _lazy_imports(code: CodeType, namespace: dict[str, Any]) -> Iterator[ModuleType | str]:
     """Imports those of the user's modules that the code would import when it ran."""
     steps, package = list(_walk(code)), namespace.get("__package__")
     for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
@@ -291,8 +300,38 @@ def _lazy_imports(code: CodeType, namespace: dict[str, Any]) -> Iterator[ModuleT
             name = importlib.util.resolve_name("." * level.argval + step.argval, package)
             top = name.partition(".")[0]
             if not is_library(top) and (top in sys.modules or importlib.util.find_spec(top)):
-                yield __import__(name, fromlist=names.argval)
-                yield sys.modules[name]
+                try:
+                    yield from (__import__(name, fromlist=names.argval), sys.modules[name])
+                except ImportError:  # The code may expect that, or have more luck on a worker.
+                    found = importlib.util.find_spec(top)
+                    yield source_of(found.origin or "", {}) if found else name
+
+
+def _used_part(value: Any, name: str, code: CodeType) -> object:
+    """Of a script's arguments, those that the code reads. The others may hold --append."""
+    arguments = value
+    with contextlib.suppress(ValueError):  # The cell is empty.
+        arguments = value.cell_contents if isinstance(value, CellType) else value
+    if type(arguments) is not argparse.Namespace:
+        return value
+    loads = (*_READS_GLOBAL, "LOAD_DEREF")
+    steps = itertools.pairwise(_walk(code))
+    uses = [use for step, use in steps if step.opname in loads and step.argval == name]
+    if all(use.opname in ("LOAD_ATTR", "LOAD_METHOD") and use.argval in arguments for use in uses):
+        return {use.argval: getattr(arguments, use.argval) for use in uses}
+    return value
+
+
+def _installed_text(function: Any) -> str | None:
+    """An installed package may be the user's own, so the file that defines the function counts."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    home = getattr(function, "__module__", None) or ""
+    module, top = sys.modules.get(home), home.partition(".")[0]
+    if top in ("apache_beam", "shardmill", *sys.stdlib_module_names) or not is_library(home):
+        return None
+    has_text = str(getattr(module, "__file__", "")).endswith(".py")
+    return ast.dump(_tree(module)) if module and has_text else None
 
 
 def _tree(module: ModuleType) -> ast.Module:

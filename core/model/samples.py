@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shardmill.errors import BadRowError
+from shardmill.errors import BadRowError, Reject
 
 if TYPE_CHECKING:
     from shardmill.images.picture import Picture
@@ -49,7 +49,9 @@ class Sample:
         """For a message."""
         return f"row {self.row['row']} ({self.row['id']})" if "row" in self.row else "an image"
 
-    def rejected(self, error: BadRowError) -> Sample:
+    def rejected(self, error: BadRowError | Reject) -> Sample:
+        if isinstance(error, Reject):
+            error = BadRowError("transform", str(error))
         # A fresh error, since the traceback of a caught one holds on to the pixels.
         reject = BadRowError(error.reason, error.detail)
         return dataclasses.replace(self, data=b"", mask_data=None, picture=None, reject=reject)

@@ -43,6 +43,7 @@ class Manifest(Listing):
         published: the dataset that the rows are appended to.
         notes: what was chosen unaided.
         replaces, functions: for the plan, where one transform does the whole job.
+        conflicts: how the rows that an append leaves out differ from their records.
     """
 
     layout: Layout | None = None
@@ -52,6 +53,7 @@ class Manifest(Listing):
     _: KW_ONLY
     replaces: Replaced | None = None
     functions: tuple[FunctionInfo, ...] = ()
+    conflicts: tuple[str, ...] = ()
 
 
 def lay_out(manifest: Manifest, spec: Spec) -> Manifest:
@@ -70,8 +72,9 @@ def lay_out(manifest: Manifest, spec: Spec) -> Manifest:
     prepared = sorted(name for name in rows.column_names if name.startswith(PREPARED))
     digests = hashing.hash_rows(rows, [*_TELLING_COLUMNS, *prepared])
     if shown := sorted(name for name in rows.column_names if name.startswith(CELL)):
-        # The user's function reads cells by name, so the names count as well.
-        digests ^= hashing.draw(hashing.hash_rows(rows, shown), 0, repr(shown))
+        # The user's function reads cells by name, and can tell 1 from "1".
+        columns = repr([(name, str(rows[name].type)) for name in shown])
+        digests ^= hashing.draw(hashing.hash_rows(rows, shown), 0, columns)
     rows = with_column(rows, "row_digest", pa.array(digests))
     warnings = [text for key, each in listed.items() for text in each.warnings(key, context)]
     return dataclasses.replace(

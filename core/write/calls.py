@@ -7,13 +7,20 @@ from typing import Any, cast
 
 import numpy as np
 
-from shardmill.errors import BadRowError, DataError, Reason, Reject, ShardmillError
+from shardmill.errors import BadRowError, DataError, Reason, Reject
 from shardmill.images.codec import to_channels
-from shardmill.images.picture import Picture, as_pixels, open_picture, picture_of, pixels_of
+from shardmill.images.picture import (
+    Picture,
+    as_pixels,
+    in_channels,
+    open_picture,
+    picture_of,
+    pixels_of,
+)
 from shardmill.images.raster import Raster
 from shardmill.images.settings import ImageSettings
 from shardmill.model.columns import CELL
-from shardmill.model.functions import Functions, UserFunction, own_frames
+from shardmill.model.functions import Functions, LoadError, UserFunction, own_frames
 from shardmill.model.samples import Sample
 from shardmill.write.records import decode_sample, with_picture, working_on
 
@@ -29,11 +36,9 @@ def decode_with(sample: Sample, options: ImageSettings, functions: Functions) ->
         with working_on(sample):
             for function in functions.transforms:
                 picture = _transformed(picture, function, sample)
-            if (pixels := pixels_of(picture)).shape[2] != options.channels:
-                picture = picture.with_pixels(to_channels(pixels, options.channels))
+            picture = in_channels(picture, options.channels)
     except BadRowError as error:
         return sample.rejected(error)
-    picture = dataclasses.replace(picture, channels=options.channels)
     return dataclasses.replace(decoded, picture=picture)
 
 
@@ -60,7 +65,7 @@ def _call(function: UserFunction, given: object, sample: Sample) -> Raster:
     except Reject as reject:
         detail = str(reject) or f"rejected by {function.name}"
         raise BadRowError(cast(Reason, function.role), detail) from None
-    except (ShardmillError, MemoryError):
+    except (LoadError, MemoryError):
         raise
     except (Exception, SystemExit) as error:
         raise DataError(

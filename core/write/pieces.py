@@ -140,7 +140,8 @@ def _merge(unit: UnitHead, fragments: list[Receipt], workspace: Workspace) -> It
     if expected < unit.size:
         raise DataError(
             f"Row {expected} of a unit of {unit.split} never reached the writer. Between "
-            "PlanShards and WriteShards, mark a row as a reject instead of dropping it."
+            "PlanShards and WriteShards, mark a row as a reject instead of dropping it, "
+            'with sample.rejected(shardmill.Reject("why")).'
         )
 
 

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 
-from shardmill import hashing
 from shardmill.errors import BadRowError, DataError, ShardmillError, UsageError
 from shardmill.format.entries import make_entry
 from shardmill.images.codec import ONE_THREAD
@@ -13,8 +12,7 @@ from shardmill.images.libraries import is_memory_fault
 from shardmill.images.picture import (
     Picture,
     encode_picture,
-    follow_original,
-    follow_pixels,
+    follow_changes,
     open_picture,
     resize_picture,
 )
@@ -68,12 +66,8 @@ def _mended(sample: Sample, options: ImageSettings, resize: bool) -> Sample:
 
 
 def _follow(picture: Picture, sample: Sample, options: ImageSettings) -> Picture:
-    original = picture.original or b""
-    is_source = hashing.digest(original, *sample.arrays.values()) == sample.origin.digest
     try:
-        if original and not is_source:
-            return follow_original(picture)
-        return follow_pixels(picture, options)
+        return follow_changes(picture, options)
     except ValueError as error:
         raise UsageError(f"A step of your own changed {sample.place}: {error}.") from None
 

@@ -15,6 +15,9 @@ _RAISED = re.compile(
 )
 _KINDS: dict[str, type[Exception]] = {
     "DataError": DataError,
+    "LoadError": DataError,
+    "DamagedWorkError": DataError,
+    "OvertakenError": DataError,
     "UsageError": UsageError,
     "FileTooLargeError": OSError,
     "ChangedError": OSError,

@@ -223,3 +223,42 @@ def test_what_a_file_reads_at_import_counts(source, tmp_path, monkeypatch):
         return UserFunction.of("transform", "prep.py:f").identity
 
     assert identity("1") == identity("1") != identity("2")
+
+
+@pytest.mark.parametrize("wrap", ["f = lambda: @", "f = (lambda args: lambda: @)(args)"])
+def test_only_the_arguments_that_a_script_reads_count(wrap):
+    def with_arguments(use, **values):
+        made = f"import argparse\nargs = argparse.Namespace(**{values})\n"
+        return cell(made + wrap.replace("@", use))
+
+    first = with_arguments("args.gain", gain=1, append=False)
+    assert with_arguments("args.gain", gain=1, append=True) == first
+    assert with_arguments("args.gain", gain=2, append=False) != first
+    for use in ("vars(args)", "args.__dict__"):
+        assert with_arguments(use, gain=1) != with_arguments(use, gain=2)
+
+
+def test_the_random_name_of_a_shared_model_does_not_count():
+    source = "from apache_beam.utils.shared import Shared\nS = Shared()\nf = lambda: S"
+    assert cell(source) == cell(source)
+
+
+def test_a_function_in_an_installed_package_counts_with_its_file(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    monkeypatch.syspath_prepend(folder)
+    found = []
+    for text in ("N = 1", "N = 1  # prose", "N = 22"):
+        (folder / "installed.py").write_text(f"{text}\ndef f(image, row): return N\n")
+        found.append(UserFunction.of("transform", "installed:f").identity)
+        sys.modules.pop("installed", None)
+    assert found[0] == found[1] != found[2]
+
+
+def test_an_optional_module_that_cannot_be_imported_counts_by_its_text(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    source = "def f():\n  try: import optional\n  except ImportError: pass"
+    found = set()
+    for text in ("import absent_library", "import absent_library as other"):
+        (tmp_path / "optional.py").write_text(text)
+        found.add(cell(source))
+    assert len(found) == 2

@@ -44,11 +44,13 @@ def new_pipeline():
     return beam.Pipeline("FnApiRunner", PipelineOptions([]))
 
 
-def chain(source, out, spec, *middle, append=False, after=(), beam_shards=None):
+def chain(source, out, spec, *middle, append=False, before=(), after=(), beam_shards=None):
     """`middle` stands between the plan and the serializing; by default, all the image stages."""
     middle = middle or (*decoded(spec), transforms.ResizeImages(spec))
     with new_pipeline() as pipeline:
         manifests = pipeline | transforms.ReadManifest(source, spec, out, append=append)
+        for step in before:
+            manifests |= step
         plan, elements = manifests | transforms.AssignSplits(spec) | transforms.PlanShards(spec)
         elements, done = elements | transforms.ResumeUnits(out, plan)
         for step in (*middle, transforms.SerializeExamples(spec), *after):
@@ -57,8 +59,7 @@ def chain(source, out, spec, *middle, append=False, after=(), beam_shards=None):
             shards = elements | transforms.WriteShardsWithBeam(out, plan, spec, beam_shards)
         else:
             shards = elements | transforms.WriteShards(out, plan, done)
-        replaces = description(out)["generation"] if append else 0
-        shards | transforms.CommitDataset(out, plan, replaces=replaces)
+        shards | transforms.CommitDataset(out, plan)
 
 
 def decoded(spec):
@@ -142,7 +143,7 @@ class TestAppends:
         with caplog.at_level(logging.WARNING, "shardmill"):
             chain(source, out, spec, *decoded(spec), painted(1), append=True)
         assert description(out)["records"] == 8
-        assert "does not say which steps its records went through" in caplog.text
+        assert "does not say which steps made it" in caplog.text
 
 
 class TestSteps:
@@ -182,15 +183,14 @@ class TestSteps:
 
     def test_a_crop_of_a_scaled_decode_is_refused_with_advice_that_works(self, large, out):
         def crop_with(spec):
-            crop = on_pixels(lambda pixels: pixels[:64, :64])
+            crop = on_pixels(lambda pixels: pixels[:32, :32])
             chain(large, out, spec, *decoded(spec), crop, transforms.ResizeImages(spec))
 
         with pytest.raises(UsageError, match=r'decoded at 1/8 .* Give decode="exact"'):
             crop_with(Spec(resize=32, format="png"))
         crop_with(Spec(resize=32, format="png", decode="exact"))
         whole = cv2.imread(str(large / "a.jpg"))[..., ::-1]
-        expected = cv2.resize(whole[:64, :64], (32, 32), interpolation=cv2.INTER_AREA)
-        np.testing.assert_allclose(shardmill.open(out)[0]["image"], expected, atol=2)
+        np.testing.assert_allclose(shardmill.open(out)[0]["image"], whole[:32, :32], atol=2)
 
     def test_a_crop_that_leaves_the_mask_behind_is_refused(self, tmp_path, out):
         write_image(tmp_path / "m.png", np.zeros((30, 40), np.uint8))
@@ -252,6 +252,88 @@ class TestSteps:
         (out.parent / "seen").unlink()
         chain(source, out, spec, *decoded(spec), beam.Map(note_id, str(out.parent / "seen")))
         assert (out.parent / "seen").read_text().split() == ["cat/000.jpg"]
+
+
+class TestOtherShapesOfPipeline:
+    SPEC = Spec(format="png")
+
+    def refuses_to_append(self, source, out, *middle):
+        class_folders(source, 2, start=6)
+        with pytest.raises(DataError, match="has changed"):
+            chain(source, out, self.SPEC, *middle, append=True)
+
+    def test_pixels_count_also_after_a_step_on_the_files_bytes(self, source, out):
+        png = cv2.imencode(".png", draw(0))[1].tobytes()
+        swap = beam.Map(lambda sample: dataclasses.replace(sample, data=png))
+        read, decode = decoded(self.SPEC)
+        chain(source, out, self.SPEC, read, swap, decode, painted(9))
+        assert values_in(out) == {9}
+
+    def test_which_partition_goes_through_a_step(self, source, out):
+        @beam.ptransform_fn
+        def paint_half(samples, half):
+            parts = samples | beam.Partition(lambda sample, _: sample.row["row"] % 2, 2)
+            return (parts[half] | beam.Reshuffle() | painted(1), parts[1 - half]) | beam.Flatten()
+
+        chain(source, out, self.SPEC, *decoded(self.SPEC), "half" >> paint_half(0))
+        self.refuses_to_append(source, out, *decoded(self.SPEC), "half" >> paint_half(1))
+
+    def test_a_step_inside_a_subclass_of_a_stage(self, source, out):
+        class Painting(transforms.DecodeImages):
+            def expand(self, samples):
+                return super().expand(samples) | painted(self.value)
+
+        first, second = Painting(self.SPEC), Painting(self.SPEC)
+        first.value, second.value = 1, 2
+        chain(source, out, self.SPEC, transforms.ReadImages(), first)
+        self.refuses_to_append(source, out, transforms.ReadImages(), second)
+
+    @pytest.mark.parametrize("plans", [1, 2])
+    def test_two_datasets_from_one_planner_list_their_own_steps(self, plans, source, tmp_path):
+        spec, planner = self.SPEC, transforms.PlanShards(self.SPEC)
+        with new_pipeline() as pipeline:
+            rows = pipeline | transforms.ReadManifest(source, spec)
+            planned = [
+                rows | f"splits{n}" >> transforms.AssignSplits(spec) | f"plan{n}" >> planner
+                for n in range(plans)
+            ]
+            for name, (plan, elements) in zip("ab", planned * 2, strict=False):
+                out = tmp_path / name
+                steps = [*decoded(spec), *([painted(1)] if name == "a" else [])]
+                steps += [transforms.SerializeExamples(spec), transforms.WriteShards(out, plan)]
+                for at, step in enumerate([*steps, transforms.CommitDataset(out, plan)]):
+                    elements |= f"{name}{at}" >> step
+        assert [each["name"] for each in description(tmp_path / "a")["functions"]] == ["a2"]
+        assert values_in(tmp_path / "a") == {1}
+        assert build(source, tmp_path / "b", spec).status == "up_to_date"
+
+    def test_a_step_on_the_manifest_is_needed_again_but_may_differ(self, source, out, caplog):
+        def up_to(last):
+            def keep(manifest):
+                wanted = [name[-7:] <= last for name in manifest.rows["id"].to_pylist()]
+                return dataclasses.replace(manifest, rows=manifest.rows.filter(wanted))
+
+            return [beam.Map(keep)]
+
+        chain(source, out, Spec(), before=up_to("002.jpg"))
+        with pytest.raises(DataError, match=r"went through the manifest step Map\(keep\)"):
+            build(source, out, append=True)
+        write_image(source / "cat/000.jpg", draw(99))
+        chain(source, out, Spec(), before=up_to("004.jpg"), append=True)
+        assert description(out)["records"] == 5
+        assert "Map(keep) has changed" in caplog.text and "1 row is changed" in caplog.text
+
+    def test_a_step_can_reject_a_row(self, source, out):
+        no_cats = beam.Map(
+            lambda s: s.rejected(shardmill.Reject("a cat")) if s.row["label_name"] == "cat" else s
+        )
+        with pytest.raises(DataError, match=r"(?s)2 of 6 rows.*000\.jpg: transform: a cat"):
+            chain(source, out, Spec(), *decoded(Spec()), no_cats)
+
+    def test_a_second_run_is_told_what_to_replace(self, source, out):
+        build(source, out)
+        with pytest.raises(DataError, match="give replaces=1, or use BuildDataset"):
+            chain(source, out, Spec(resize=4))
 
 
 def note_id(sample, path):

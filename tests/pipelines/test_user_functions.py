@@ -108,9 +108,15 @@ def test_it_gets_all_the_pixels_upright_and_in_colour_whatever_is_stored(tmp_pat
     assert image[:3].max() < 10 and image[5:].min() > 245
 
 
-def test_an_image_that_it_leaves_alone_keeps_its_bytes(tmp_path, out):
-    files = [write_image(tmp_path / f"source/{name}.jpg", draw(0)) for name in "ab"]
-    build(files[0].parent, out, transform=lambda image, row: image // (1 + (row["id"] == "b.jpg")))
+@pytest.mark.parametrize("channels", [1, 3])
+def test_an_image_that_it_leaves_alone_keeps_its_bytes(channels, tmp_path, out):
+    files = [write_image(tmp_path / f"s/{name}.jpg", draw(0)[..., :channels]) for name in "ab"]
+    build(
+        files[0].parent,
+        out,
+        Spec(channels=channels),
+        transform=lambda image, row: image // (1 + (row["id"] == "b.jpg")),
+    )
     stored = {each["id"]: each["image"] for each in examples(out)}
     assert stored[b"a.jpg"] == files[0].read_bytes() != stored[b"b.jpg"]
     assert description(out)["reencoded"] == 1
@@ -130,6 +136,9 @@ def test_it_reads_the_tables_cells_and_an_edited_cell_is_a_changed_row(tmp_path,
     table.write_text(table.read_text().replace("22", "23"))
     with pytest.raises(DataError, match=r"1 row is changed: b\.png"):
         build(table, out, transform=crop)
+    manifest(table, "image,label,right,note", [*rows, ("c.png", "cat", "unknown", "fine")])
+    with pytest.raises(DataError, match="2 rows are changed"):
+        build(table, out, transform=crop, append=True)
 
 
 def test_a_decoder_reads_files_of_any_kind_and_loses_nothing(tmp_path, out):
@@ -187,6 +196,7 @@ def test_an_exception_names_the_row_shows_the_users_frames_and_is_no_reject(sour
         (lambda image, row: image[:0], r"shape \(0, 40, 3\)"),
         (lambda image, row: PIL.Image.fromarray(image).convert("P"), "an image of mode P"),
         (lambda image, row: sys.exit(0), "SystemExit: 0"),
+        (lambda image, row: shardmill.open(row["path"] + ".d"), "has no dataset.json"),
     ],
 )
 def test_what_is_no_image_fails_the_run(function, expected, source, out):
