@@ -58,18 +58,7 @@ class BuildDataset(Stage):
         )
 
     def display_data(self) -> dict[str, Any]:
-        job = self._job
-        shown = {
-            "source": job.source_path or f"a {type(job.source).__name__} in memory",
-            "out": job.out,
-            "spec": job.spec.model_dump_json(exclude_unset=True),
-            "overwrite": job.overwrite,
-            "append": job.append,
-            "max_rejects": str(job.max_rejects),
-        }
-        for role in job.functions.roles:
-            shown[role] = ", ".join(f.name for f in job.functions.in_order if f.role == role)
-        return shown
+        return _Start(self._job).display_data()
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         job = self._prepared(begin.pipeline)
@@ -77,7 +66,7 @@ class BuildDataset(Stage):
         decided = (
             begin
             | beam.Impulse()
-            | "ReadManifest" >> beam.FlatMap(using_stores(_start), job).with_outputs("unchanged")
+            | "ReadManifest" >> beam.ParDo(_Start(job)).with_outputs("unchanged")
         )
         manifests, unchanged = decided[None], decided.unchanged
         manifests.element_type, unchanged.element_type = Manifest, DatasetInfo
@@ -132,6 +121,26 @@ def _decoding(job: Job) -> Stage:
     return DecodeImages(job.spec, keep_pixels=keep_pixels)
 
 
-def _start(_: bytes, job: Job) -> Iterator[Any]:
-    found = start_job(job)
-    yield found if isinstance(found, Manifest) else beam.pvalue.TaggedOutput("unchanged", found)
+class _Start(beam.DoFn):
+    """It shows the job too, since a composite's display data is lost on the way to Dataflow."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._start = job, using_stores(start_job)
+
+    def process(self, _: bytes) -> Iterator[Any]:
+        found = self._start(self._job)
+        yield found if isinstance(found, Manifest) else beam.pvalue.TaggedOutput("unchanged", found)
+
+    def display_data(self) -> dict[str, Any]:
+        job = self._job
+        shown = {
+            "source": job.source_path or f"a {type(job.source).__name__} in memory",
+            "out": job.out,
+            "spec": job.spec.model_dump_json(exclude_unset=True),
+            "overwrite": job.overwrite,
+            "append": job.append,
+            "max_rejects": str(job.max_rejects),
+        }
+        for role in job.functions.roles:
+            shown[role] = ", ".join(f.name for f in job.functions.in_order if f.role == role)
+        return shown
