@@ -54,7 +54,7 @@ class Preview:
 
 def with_beam_shards(job: Job) -> Job:
     """The stock transform takes one prefix and one count, so the graph depends on the splits."""
-    if job.spec.sharding == "planned" or job.beam_shards is not None:
+    if job.spec.sharding == "planned":
         return job
     splits = {}
     if (decision := decide(job, settle(job.workspace))).has_work:

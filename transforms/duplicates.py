@@ -63,14 +63,14 @@ class FindDuplicates(Stage):
 def _part(manifest: Manifest, folder: str | None) -> Iterator[Any]:
     """Yields the batches to read, and the manifest apart from its rows."""
     needed = columns_to_load(manifest.rows, manifest.blobs)
-    for number, rows in enumerate(store_rows(_lots(needed, _BATCH_ROWS), folder)):
+    for number, rows in enumerate(store_rows(_batches(needed, _BATCH_ROWS), folder)):
         yield number, (rows, manifest.blobs)
     empty = dataclasses.replace(manifest, rows=manifest.rows.schema.empty_table())
-    stored = store_rows(_lots(manifest.rows, _STORED_ROWS), folder)
+    stored = store_rows(_batches(manifest.rows, _STORED_ROWS), folder)
     yield beam.pvalue.TaggedOutput("waiting", _Waiting(empty, stored))
 
 
-def _lots(rows: pa.Table, size: int) -> Iterator[pa.Table]:
+def _batches(rows: pa.Table, size: int) -> Iterator[pa.Table]:
     """At least one. A slice would be pickled with all of the table that it views."""
     rows = rows.combine_chunks()
     for start in range(0, max(len(rows), 1), size):

@@ -15,14 +15,18 @@ from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.storage import paths
 from shardmill.transforms.manifests import source_of
-from shardmill.transforms.plumbing import Pair, Spread, counter, workspace_for
+from shardmill.transforms.plumbing import (
+    ROWS_PLANNED,
+    ROWS_REUSED,
+    Pair,
+    Spread,
+    workspace_for,
+)
 from shardmill.transforms.stores import using_stores
 from shardmill.transforms.upstream import OwnSteps, Stage, steps_before
 from shardmill.write.plan import Plan, cut_units, deal_units
 from shardmill.write.receipts import Receipt
 from shardmill.write.resume import open_workspace, resume_unit
-
-_PLANNED, _REUSED = counter("rows_planned"), counter("rows_reused")
 
 
 class PlanShards(Stage):
@@ -102,7 +106,7 @@ def _plan(
     units = cut_units(manifest, plan, folder, steps.salt)
     for share, unit in deal_units(units, plan, workers):
         yield share, (unit.head.index, unit)
-    _PLANNED.inc(plan.rows)
+    ROWS_PLANNED.inc(plan.rows)
     keys = frozenset(unit.head.key for unit in units)
     yield beam.pvalue.TaggedOutput("plan", dataclasses.replace(plan, unit_keys=keys))
 
@@ -116,7 +120,7 @@ def _resume(
     unit: Unit, earlier: Mapping[str, Sequence[str]], workspace: Workspace
 ) -> Iterator[Any]:
     left, done = resume_unit(unit, earlier.get(unit.head.key, ()), workspace)
-    _REUSED.inc(sum(receipt.reused for receipt in done))
+    ROWS_REUSED.inc(sum(receipt.reused for receipt in done))
     yield from (beam.pvalue.TaggedOutput("done", receipt) for receipt in done)
     if left:
         yield left

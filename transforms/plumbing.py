@@ -1,5 +1,6 @@
 """How shardmill's elements cross between stages."""
 
+import functools
 import pickle
 import weakref
 from collections.abc import Iterable
@@ -24,6 +25,12 @@ else:
     # Beam reads `expand`'s annotations, and warns of any that is not one PCollection.
     Pair = Any
 
+# For a runner's console. A retry may count twice, so nothing depends on these.
+_counter = functools.partial(beam.metrics.Metrics.counter, "shardmill")
+ROWS_PLANNED, ROWS_REUSED = _counter("rows_planned"), _counter("rows_reused")
+RECORDS_WRITTEN, ROWS_REJECTED = _counter("records_written"), _counter("rows_rejected")
+BYTES_WRITTEN, SHARDS_WRITTEN = _counter("bytes_written"), _counter("shards_written")
+
 _RUNS: weakref.WeakKeyDictionary[beam.Pipeline, str] = weakref.WeakKeyDictionary()
 
 
@@ -35,11 +42,6 @@ def name_run(pipeline: beam.Pipeline, run: str) -> None:
 def workspace_for(pipeline: beam.Pipeline, out: paths.PathLike) -> Workspace:
     """All stages of one pipeline are one run, and share its folder."""
     return Workspace(paths.absolute(out), _RUNS.setdefault(pipeline, new_run("detached")))
-
-
-def counter(name: str) -> Any:
-    """For a runner's console. A retry may count twice, so nothing depends on these."""
-    return beam.metrics.Metrics.counter("shardmill", name)
 
 
 class ElementCoder(beam.coders.Coder):

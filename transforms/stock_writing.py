@@ -18,7 +18,11 @@ from shardmill.spec import Spec
 from shardmill.storage import paths
 from shardmill.transforms.manifests import source_of
 from shardmill.transforms.planning import declare_own_steps
-from shardmill.transforms.plumbing import counter, workspace_for
+from shardmill.transforms.plumbing import (
+    RECORDS_WRITTEN,
+    ROWS_REJECTED,
+    workspace_for,
+)
 from shardmill.transforms.stores import using_stores
 from shardmill.transforms.upstream import Stage
 from shardmill.write.rejects import RejectLimit
@@ -85,7 +89,7 @@ def _payload_in(record: Record, split: str) -> Iterator[bytes]:
 
 
 def _entry(record: Record) -> tuple[str, Any]:
-    counter("rows_rejected" if record.payload is None else "records_written").inc()
+    (ROWS_REJECTED if record.payload is None else RECORDS_WRITTEN).inc()
     return hashing.digest(record.payload or b""), entry_of(record)
 
 

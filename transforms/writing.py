@@ -13,7 +13,14 @@ from shardmill.storage import paths
 from shardmill.storage.store import Access
 from shardmill.transforms import beam_internals
 from shardmill.transforms.planning import declare_own_steps
-from shardmill.transforms.plumbing import Spread, counter, workspace_for
+from shardmill.transforms.plumbing import (
+    BYTES_WRITTEN,
+    RECORDS_WRITTEN,
+    ROWS_REJECTED,
+    SHARDS_WRITTEN,
+    Spread,
+    workspace_for,
+)
 from shardmill.transforms.stores import stores_in_use, using_stores
 from shardmill.write.join import join_shard
 from shardmill.write.pack import PackedShard, pack_shards, packing_warnings
@@ -21,9 +28,6 @@ from shardmill.write.pieces import PieceWriter, Sink, settle_unit
 from shardmill.write.plan import Plan
 from shardmill.write.receipts import Receipt, load_entries
 from shardmill.write.rejects import RejectLimit, account_for_rejects
-
-_RECORDS, _REJECTS = counter("records_written"), counter("rows_rejected")
-_BYTES, _SHARDS = counter("bytes_written"), counter("shards_written")
 
 
 @beam.typehints.with_input_types(Record)
@@ -97,15 +101,15 @@ class _WritePieces(beam.DoFn):
 
 def _counted(receipts: list[Receipt]) -> list[Receipt]:
     for receipt in receipts:
-        _RECORDS.inc(receipt.records)
-        _REJECTS.inc(len(receipt.positions) - receipt.records)
-        _BYTES.inc(sum(segment.size for segment in receipt.segments))
+        RECORDS_WRITTEN.inc(receipt.records)
+        ROWS_REJECTED.inc(len(receipt.positions) - receipt.records)
+        BYTES_WRITTEN.inc(sum(segment.size for segment in receipt.segments))
     return receipts
 
 
 def _join(shard: PackedShard, workspace: Workspace) -> StagedShard:
     staged = join_shard(shard, workspace)
-    _SHARDS.inc()
+    SHARDS_WRITTEN.inc()
     return staged
 
 

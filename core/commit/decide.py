@@ -34,14 +34,14 @@ class Decision:
 
     Attributes:
         vanished: the dataset's rows that an append no longer found in the source.
-        new_rows: what an append adds.
+        compared: for an append, all the source's rows, as they were compared.
     """
 
     has_work: bool
     replaces: Replaced = field(default_factory=Replaced)
     warnings: tuple[str, ...] = ()
     vanished: int = 0
-    new_rows: Manifest | None = None
+    compared: Manifest | None = None
 
 
 def start_job(job: Job) -> Manifest | DatasetInfo:
@@ -75,8 +75,8 @@ def decide(job: Job, base: Snapshot) -> Decision:
         return _overwrite(job, base, differences)
     if job.append:
         decision = _decide_append(job, published)
-        if decision.new_rows and decision.new_rows.conflicts:
-            raise _cannot_append(job.out, decision.new_rows.conflicts)
+        if decision.compared and decision.compared.conflicts:
+            raise _cannot_append(job.out, decision.compared.conflicts)
         return decision
     if differences := _row_differences(job, published):
         return _overwrite(job, base, differences)
@@ -90,13 +90,15 @@ def decide(job: Job, base: Snapshot) -> Decision:
 def decide_early(job: Job, base: Snapshot) -> Decision | None:
     """For a launcher: refuses what the job would, as far as that is quick. None if it is not."""
     if base.info is None or base.info.records <= _FEW_ROWS:
-        return dataclasses.replace(decide(job, base), new_rows=None)
+        return dataclasses.replace(decide(job, base), compared=None)
     differences = _evident_differences(job, Published(job.out, base.info))
     return _overwrite(job, base, differences) if differences else None
 
 
 def rows_to_write(job: Job, decision: Decision) -> Manifest:
-    manifest = decision.new_rows or _load(job, None)
+    manifest = decision.compared or _load(job, None)
+    if manifest.published:
+        manifest = compare.skip_known_rows(manifest, manifest.published)
     return dataclasses.replace(
         manifest,
         replaces=decision.replaces,
@@ -120,16 +122,14 @@ def _decide_append(job: Job, published: Published) -> Decision:
     if found := compare.layout_differences(published.info, manifest, appending=True):
         raise _cannot_append(job.out, found)
     rows = compare.compare_rows(manifest, published, job.spec, job.workspace)
-    new_rows = compare.skip_known_rows(manifest, published)
+    changed = tuple(_described(rows.changed, "changed"))
     gone = _described(rows.vanished, "gone from the source")
     return Decision(
         has_work=bool(rows.added or rows.mended or compare.doubtful_rejects(published)),
         replaces=Replaced(published.info.generation),
         warnings=tuple(f"{text}. Published records stay." for text in gone),
         vanished=len(rows.vanished),
-        new_rows=dataclasses.replace(
-            new_rows, conflicts=tuple(_described(rows.changed, "changed"))
-        ),
+        compared=dataclasses.replace(manifest, published=published, conflicts=changed),
     )
 
 
