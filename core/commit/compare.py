@@ -19,8 +19,8 @@ from shardmill.model.fetch import columns_to_load, contents_differ, stamps_diffe
 from shardmill.model.samples import Origin
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
-from shardmill.spec.model import stored_form
-from shardmill.spec.options import FREE_ON_APPEND, IN_ROWS, keys_with
+from shardmill.spec.model import default_of, stored_form
+from shardmill.spec.options import FREE_ON_APPEND, IN_ROWS, STORED_IF_GIVEN, keys_with
 from shardmill.wording import first_few
 
 _KEY = ["source", "id", "row_digest"]
@@ -45,7 +45,8 @@ class RowChanges:
 def spec_differences(info: DatasetInfo, spec: Spec, appending: bool) -> list[str]:
     ignored = keys_with(IN_ROWS, FREE_ON_APPEND) if appending else keys_with(IN_ROWS)
     # A key that a later release added counts as having had its default.
-    was, now = stored_form(Spec()) | info.spec, stored_form(spec)
+    defaults = stored_form(Spec()) | {key: default_of(key) for key in keys_with(STORED_IF_GIVEN)}
+    was, now = defaults | info.spec, defaults | stored_form(spec)
     return [
         f"{key} was {was[key]!r} and is now {value!r}"
         for key, value in now.items()

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple,
 
 import pydantic
 
-from shardmill.errors import UsageError, suggest
-from shardmill.model.columns import COLUMN
+from shardmill.errors import BadRowError, UsageError, suggest
+from shardmill.model.columns import COLUMN, FILE
 from shardmill.model.settings import Settings
 from shardmill.wording import folded
 
@@ -137,6 +137,12 @@ class Ingredients:
             raise UsageError("This layout stores images: put DecodeImages before it is serialized.")
         return self.loaded_picture
 
+    def file(self, column: str) -> bytes:
+        """The bytes of the file that the row names in one of a feature's `file_columns`."""
+        if FILE + column not in self.arrays:
+            raise BadRowError("missing", f"the row names no file in {column!r}")
+        return self.arrays[FILE + column]
+
     @property
     def pixels(self) -> NDArray[Any]:
         pixels = self.picture.pixels
@@ -187,6 +193,11 @@ class Feature(Settings):
 
     @property
     def columns_read(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def file_columns(self) -> tuple[str, ...]:
+        """Those whose cells name files. `Ingredients.file` gives it their bytes."""
         return ()
 
     @property

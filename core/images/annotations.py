@@ -5,11 +5,10 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from shardmill.errors import BadRowError
-from shardmill.images.codec import pending_orientation
+from shardmill.images.decoders import decode_indexes, pending_orientation
 from shardmill.images.geometry import Geometry
 from shardmill.images.header import Header, read_header
 from shardmill.images.jpeg import decode_jpeg
-from shardmill.images.png import read_png_values
 from shardmill.images.raster import Raster, SourceRaster
 from shardmill.images.settings import Size
 from shardmill.images.structure import UPRIGHT, swaps_sides
@@ -55,13 +54,9 @@ def _orientation(mask: Header, image: Geometry) -> int:
 
 
 def _read_values(data: bytes, header: Header) -> SourceRaster:
-    if header.format == "png":
-        return read_png_values(data)
     if header.jpeg:
         return decode_jpeg(data, header.jpeg, channels=3)[0]
-    from shardmill.images.pillow import read_values
-
-    return read_values(data, header.format)
+    return decode_indexes(data, header).values
 
 
 def _class_numbers(values: SourceRaster) -> Raster:

@@ -7,14 +7,13 @@ import cv2
 import numpy as np
 
 from shardmill.errors import BadRowError
+from shardmill.images.decoders import decode_bands, pending_orientation
 from shardmill.images.geometry import turn_upright
 from shardmill.images.header import MAX_SIDES, Header, read_header
 from shardmill.images.jpeg import decode_jpeg
 from shardmill.images.libraries import Borrowed
-from shardmill.images.png import decode_png
 from shardmill.images.raster import Raster, SourceRaster, with_channel_axis
 from shardmill.images.settings import Format
-from shardmill.images.structure import UPRIGHT
 
 # TensorFlow refuses a JPEG that decodes to this many values. PNGs are held to the same limit.
 _TENSORFLOW_VALUES = 2**29
@@ -33,20 +32,10 @@ def decode(data: bytes, header: Header, channels: int, scale: int = 1) -> tuple[
     if header.jpeg:
         pixels, regular = decode_jpeg(data, header.jpeg, channels, scale)
         return turn_upright(pixels, header.orientation), regular
-    if header.format == "png":
-        raster, regular = decode_png(data)
-    else:
-        from shardmill.images.pillow import decode_raster
-
-        raster, regular = decode_raster(data, header.format), False
-    pixels, opaque = _on_white(_to_8_bits(raster))
+    bands, regular = decode_bands(data, header)
+    pixels, opaque = _on_white(_to_8_bits(bands.values))
     pixels = turn_upright(to_channels(pixels, channels), pending_orientation(header))
     return pixels, regular and opaque
-
-
-def pending_orientation(header: Header) -> int:
-    """The turn that a decoder's output still needs. Pillow has already turned a TIFF."""
-    return UPRIGHT if header.format == "tiff" else header.orientation
 
 
 def _to_8_bits(raster: SourceRaster) -> Raster:

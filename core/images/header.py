@@ -53,6 +53,9 @@ class Header:
     native: bool = False
     grey: bool = False
     transparent: bool = False
+    # The bits of a sample, and the pictures in the file without thumbnails. Only the first is read.
+    bits: int = 8
+    pages: int = 1
     # Kept so that a JPEG's markers are read once.
     jpeg: structure.Jpeg | None = None
 
@@ -106,6 +109,7 @@ def _png_header(data: bytes) -> Header:
         native=png.depth <= 8,
         grey=png.colour in (structure.GREY, structure.GREY_ALPHA),
         transparent=has_alpha or bool(png.transparency),
+        bits=max(png.depth, 8),
     )
 
 

@@ -6,6 +6,8 @@ from typing import Literal
 COLUMN = "column:"
 # The same, for the cells that a user's function is given, whether or not they are stored.
 CELL = "cell:"
+# The same, for where the files that its cells name were found, and for their blobs.
+FILE = "file:"
 # Before the key of a feature, for the column that `Feature.prepare` leaves.
 PREPARED = "feature:"
 LabelType = Literal["class", "multi", "vector", "float", "none"]

@@ -16,7 +16,7 @@ from shardmill import hashing
 from shardmill.errors import BadRowError, DataError, UsageError
 from shardmill.limits import MAX_FILE_BYTES
 from shardmill.model.blobs import IMAGE, MASK, Blob, Blobs, Locator, Row
-from shardmill.model.columns import PREPARED
+from shardmill.model.columns import FILE, PREPARED
 from shardmill.model.rows import Listing
 from shardmill.model.samples import Origin, Sample
 from shardmill.model.units import Slot
@@ -196,6 +196,8 @@ def _read(lot: _Lot) -> _Found:
         stats.append(stat)
         if fault and name == MASK:
             fault = BadRowError("bad_mask", f"{path}: {fault.detail}")
+        elif fault and name.startswith(FILE):
+            fault = BadRowError(fault.reason, f"{path}: {fault.detail}")
         first_fault = first_fault or fault
     return _Found(data, lot.stamps(places, stats), first_fault)
 

@@ -72,7 +72,8 @@ def choose_image_column(
 def choose_columns(main: Part, spec: Spec, remarks: Remarks) -> Choices:
     table = main.table
     for_splits = {table.require(name, flag) for name, flag in splitting.named_columns(spec)}
-    taken = {*main.id_columns, main.mask_column, table.split_column, *for_splits}
+    files = {main.mask_column, *map(table.find, spec.file_columns)}
+    taken = {*main.id_columns, *files, table.split_column, *for_splits}
     # The label may well be what is stratified on, or a folder in the template.
     balanced = table.find(spec.stratify) if spec.stratify else None
     reusable = {balanced, *_best_named(table.names, LABEL_COLUMNS)} - {main.image_column}
@@ -89,7 +90,7 @@ def choose_columns(main: Part, spec: Spec, remarks: Remarks) -> Choices:
     unused = [name for name in table.names if name not in taken and name not in labels]
     spare = [name for name in unused if name not in main.joined]
     if spec.columns == ("all",):
-        left_out = {main.image_column, main.mask_column, *labels}
+        left_out = {main.image_column, *files, *labels}
         stored = {name: name for name in table.names if name not in left_out}
     else:
         stored = {name: table.require(name, "--columns") for name in spec.columns}
@@ -149,7 +150,7 @@ def _find_labels(
         candidates = [name for name in free if name not in stored and not _has_other_use(name)]
         if spec.label_type == "vector" and candidates:
             return tuple(candidates)
-        if not spec.label_type and (spec.mask_column or not candidates):
+        if not spec.label_type and (spec.mask_column or spec.file_columns or not candidates):
             return ()
     if len(candidates) == 1:
         return (candidates[0],)

@@ -157,7 +157,8 @@ def _read_metadata(source: Source, files: list[str], images: int, remarks: Remar
         )
     tables = [read_table(source, paths.join(source.location, file), remarks) for file in files]
     remarks.notes.append(f"{source.location}: rows from {quoted(files)}")
-    if (rows := sum(map(len, tables))) < images and not source.spec.mask_column:
+    has_further_files = source.spec.mask_column or source.spec.file_columns
+    if (rows := sum(map(len, tables))) < images and not has_further_files:
         remarks.warnings.append(
             f"{source.location} holds {counted(images, 'image')}, but its metadata has only "
             f"{counted(rows, 'row')}. The other images are left out."
@@ -174,7 +175,8 @@ def _stack_splits(source: Source, folders: list[str], tables: list[Table]) -> Ta
             for name in table.names
         }
         image = choose_image_column(table, source.names, source.spec.image_column)
-        for name in filter(None, (image, table.find(source.spec.mask_column or ""))):
+        others = (source.spec.mask_column or "", *source.spec.file_columns)
+        for name in filter(None, {image, *map(table.find, others)}):
             part[name] = pc.replace_substring_regex(table.text(name), "^([^/])", rf"{folder}/\1")
         part["split"] = cells.repeated(folder, len(table), pa.string())
         parts.append(pa.table(part))

@@ -21,7 +21,7 @@ from shardmill.sources.folder import FolderSource, ImageSource
 from shardmill.sources.locate import NoImagesError, real_folder
 from shardmill.sources.manifest import Manifest, lay_out, manifest_of
 from shardmill.sources.source import Part, Parts, Source
-from shardmill.sources.table import TableSource, with_joins, with_masks
+from shardmill.sources.table import TableSource, with_files, with_joins, with_masks
 from shardmill.spec import Spec
 from shardmill.storage import paths, storage_for
 from shardmill.tables.table import Remarks, check_rows
@@ -159,7 +159,7 @@ def _completed(source: Source, part: Part, remarks: Remarks, *, head: bool = Fal
             "Leave them out, or give the table as SOURCE."
         )
     part = with_masks(source, with_joins(source, part, remarks, head=head))
-    return dataclasses.replace(part, split=source.split)
+    return dataclasses.replace(with_files(source, part), split=source.split)
 
 
 def _check_start(source: Source) -> None:

@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError, UsageError, suggest
+from shardmill.model.blobs import Files
+from shardmill.model.columns import FILE
 from shardmill.sources.columns import IMAGE_COLUMNS, LABEL_COLUMNS, choose_image_column
 from shardmill.sources.locate import locate
 from shardmill.sources.source import Part, Source
@@ -79,7 +81,8 @@ def find_images(source: Source, table: Table, remarks: Remarks) -> Part:
         wanted = spec.image_column
         if wanted and source.split:
             wanted = table.find(wanted)
-        taken = [table.find(name) or "" for name in (spec.mask_column, *spec.label_column) if name]
+        others = (spec.mask_column, *spec.file_columns, *spec.label_column)
+        taken = [table.find(name) or "" for name in others if name]
         image = choose_image_column(table, source.names, wanted, taken)
         if not wanted:
             remarks.notes.append(f"{table.location}: images from the column {image!r}")
@@ -109,6 +112,20 @@ def with_masks(source: Source, part: Part) -> Part:
         return part
     located = locate(table.location, table.text(mask), source.searches, "--mask-column")
     return dataclasses.replace(part, mask_column=mask, mask_paths=located)
+
+
+def with_files(source: Source, part: Part) -> Part:
+    """Locates the further files that features read, each column's as a blob of the row."""
+    table, places = part.table, {}
+    for wanted in source.spec.file_columns:
+        name = table.find(wanted) if source.split else table.require(wanted, "a feature")
+        given = table.text(name) if name else cells.repeated("", len(table), pa.string())
+        places[FILE + wanted] = locate(table.location, given, source.searches, "`column`")
+    return dataclasses.replace(
+        part,
+        places={**part.places, **places},
+        images={**part.images, **{name: Files(name) for name in places}},
+    )
 
 
 def _invent_header(

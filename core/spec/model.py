@@ -10,6 +10,7 @@ from shardmill.images.settings import ImageSettings
 from shardmill.spec import documents
 from shardmill.spec.mistakes import explain
 from shardmill.spec.options import (
+    STORED_IF_GIVEN,
     UNSTORED,
     FileOptions,
     ImageOptions,
@@ -69,6 +70,12 @@ class Spec(FileOptions, SplitOptions, ImageOptions, SourceOptions):
         return tuple(dict.fromkeys(name for each in features for name in each.columns_read))
 
     @property
+    def file_columns(self) -> tuple[str, ...]:
+        """The source's columns whose cells name files that `features` read."""
+        features = (self.features or {}).values()
+        return tuple(dict.fromkeys(name for each in features for name in each.file_columns))
+
+    @property
     def text_columns(self) -> set[str]:
         """Those of them that are stored as they are written, even if they look like numbers."""
         features = (self.features or {}).values()
@@ -111,9 +118,14 @@ def with_array_defaults(spec: Spec) -> Spec:
     )
 
 
+def default_of(key: str) -> Any:
+    return Spec.model_fields[key].default
+
+
 def stored_form(spec: Spec) -> dict[str, Any]:
     """The spec as dataset.json holds it: without locations, and with features kept apart."""
-    keys = spec.model_dump(mode="json", exclude={*keys_with(UNSTORED), "features"})
+    unused = (key for key in keys_with(STORED_IF_GIVEN) if getattr(spec, key) == default_of(key))
+    keys = spec.model_dump(mode="json", exclude={*keys_with(UNSTORED), *unused, "features"})
     if spec.export_images:
         keys["export_images"] = paths.name(spec.export_images)
     return keys

@@ -34,6 +34,7 @@ class Trait(NamedTuple):
 
 IN_ROWS = Trait("what it does shows in the rows, which are compared themselves")
 UNSTORED = Trait("dataset.json leaves it out: it is a place, or shows in the rows or the features")
+STORED_IF_GIVEN = Trait("dataset.json leaves out its default, as it did before the key existed")
 FREE_ON_APPEND = Trait("it bears only on a run's own files, and on how its own rows are read")
 PATH = Trait("it names files or folders, which the workers have to reach")
 IMAGES_ONLY = Trait("it is refused for a source of arrays")
