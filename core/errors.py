@@ -1,7 +1,7 @@
 """The errors that users see. Each message gives the place, the value and the fix."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from shardmill.wording import first_few
@@ -62,6 +62,16 @@ class BadRowError(DataError):
 
 class Reject(ShardmillError):  # noqa: N818
     """Raise this in a transform or a decoder to leave the row out. The message says why."""
+
+
+def refuse_warnings(warnings: Sequence[str]) -> None:
+    """What --strict does with them."""
+    if warnings:
+        listed = "".join(f"\n  {warning}" for warning in warnings)
+        raise DataError(
+            f"--strict allows no warning, so nothing was committed:{listed}\n"
+            "Do as they say, or leave out --strict."
+        )
 
 
 def suggest(value: str, choices: Iterable[str]) -> str:

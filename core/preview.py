@@ -4,16 +4,18 @@ import contextlib
 import dataclasses
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.commit.decide import decide, rows_to_write
 from shardmill.commit.job import Job
 from shardmill.commit.journal import settle
 from shardmill.format.entries import Entry
+from shardmill.format.losses import count_losses, loss_warnings
 from shardmill.format.staging import count_classes
 from shardmill.model.blobs import Blobs
 from shardmill.model.fetch import load_rows, unpack
@@ -73,6 +75,7 @@ def preview(manifest: Manifest, spec: Spec, functions: Functions) -> Preview:
     tried = _try_rows(manifest, plan, functions) if manifest.blobs.has_images else []
     if functions.in_order:
         plan = dataclasses.replace(plan, notes=(*plan.notes, _trial_note(tried, functions)))
+    plan = dataclasses.replace(plan, warnings=(*plan.warnings, *_trial_warnings(tried)))
     record_bytes = _record_bytes(manifest, plan, tried)
     names = {number: name for name, number in plan.classes.items()}
     labels = manifest.rows.select(["label", "label_name"])
@@ -112,6 +115,12 @@ def _try_rows(manifest: Manifest, plan: Plan, functions: Functions) -> list[Entr
         samples = load_rows(rows, blobs, (Slot(head, at) for at in range(len(rows))))
         decoded = (decode_with(sample, options, functions) for sample in samples)
         return [serialize_sample(sample, options).entry for sample in decoded]
+
+
+def _trial_warnings(tried: Sequence[Entry]) -> Iterable[str]:
+    made = [entry for entry in tried if "length" in entry]
+    entries = pa.Table.from_pylist(made, pa.schema({"id": pa.string(), "losses": pa.string()}))
+    return loss_warnings(count_losses(entries), len(made), "sampled row")
 
 
 def _trial_note(tried: Sequence[Entry], functions: Functions) -> str:

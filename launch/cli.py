@@ -3,11 +3,12 @@
 import argparse
 import json
 import mmap
+import re
 import signal
 import sys
 import time
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from shardmill import stalls
 from shardmill.errors import DataError, ShardmillError, UsageError
@@ -23,6 +24,11 @@ _BUILD_MODULE, _READ_MODULE = "shardmill.pipelines.launching", "shardmill.format
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        # Python before 3.14 takes the value in `--range -1000,400` for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 

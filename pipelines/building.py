@@ -30,6 +30,7 @@ def build(
     overwrite: bool = False,
     append: bool = False,
     max_rejects: int | str = 0,
+    strict: bool = False,
     workers: int | None = None,
     beam_options: Sequence[str] = (),
     on_progress: Callable[[Progress], None] | None = None,
@@ -46,6 +47,7 @@ def build(
         decoder: your `f(data, row) -> image`, which then reads every image file.
         overwrite, append: what to do if `out` holds a different dataset. By default: refuse.
         max_rejects: how many bad rows to tolerate: a number, or a percentage such as "0.5%".
+        strict: fail, before anything is committed, on any warning about the dataset.
         workers: local worker processes; by default one for each core this process may use.
         beam_options: Beam's own flags, such as `["--runner=FlinkRunner"]`.
         on_progress: called from another thread, a few times a second.
@@ -71,7 +73,8 @@ def build(
             from shardmill.spec import Spec
 
             functions, folder = Functions.of(transform, decoder), paths.absolute(out)
-            job = Job(source, folder, spec or Spec(), functions, overwrite, append, max_rejects)
+            rules = overwrite, append, max_rejects, strict
+            job = Job(source, folder, spec or Spec(), functions, *rules)
             result = launch(job, runner, report if on_progress else None)
     except ShardmillError:
         raise

@@ -50,11 +50,12 @@ class BuildDataset(Stage):
         overwrite: bool = False,
         append: bool = False,
         max_rejects: int | str = 0,
+        strict: bool = False,
     ) -> None:
         super().__init__()
-        functions = Functions.of(transform, decoder)
+        functions, folder = Functions.of(transform, decoder), paths.absolute(out)
         self._job = Job(
-            source, paths.absolute(out), spec or Spec(), functions, overwrite, append, max_rejects
+            source, folder, spec or Spec(), functions, overwrite, append, max_rejects, strict
         )
 
     def display_data(self) -> dict[str, Any]:
@@ -140,6 +141,7 @@ class _Start(beam.DoFn):
             "overwrite": job.overwrite,
             "append": job.append,
             "max_rejects": str(job.max_rejects),
+            "strict": job.strict,
         }
         for role in job.functions.roles:
             shown[role] = ", ".join(f.name for f in job.functions.in_order if f.role == role)

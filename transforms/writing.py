@@ -6,6 +6,7 @@ import apache_beam as beam
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.transforms.window import GlobalWindows
 
+from shardmill.errors import refuse_warnings
 from shardmill.format.staging import StagedShard
 from shardmill.format.workspace import Workspace
 from shardmill.model.samples import Record
@@ -128,5 +129,8 @@ def _pack(
     incomplete = (receipt for receipt in receipts if receipt.records < receipt.unit.size)
     account_for_rejects(plan, (load_entries(r, workspace) for r in incomplete), limit, workspace)
     shards = pack_shards(plan, receipts, workspace)
-    workspace.post(late_warnings=tuple(packing_warnings(plan, shards)))
+    warnings = tuple(packing_warnings(plan, shards))
+    if plan.strict:
+        refuse_warnings(warnings)
+    workspace.post(late_warnings=warnings)
     return ((index, (0, shard)) for index, shard in enumerate(shards))

@@ -4,23 +4,27 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from shardmill.commit import compare
 from shardmill.commit.job import Job
 from shardmill.commit.journal import settle
 from shardmill.commit.publish import clear_failures
-from shardmill.errors import DataError
+from shardmill.errors import DataError, refuse_warnings
 from shardmill.format import runs
 from shardmill.format.info import MANIFEST_STEP, DatasetInfo, FunctionInfo
+from shardmill.format.losses import loss_warnings
 from shardmill.format.ownership import recognize_files, recognize_side_files
 from shardmill.format.published import Published, UnreadableTableError, damaged_files
 from shardmill.format.snapshot import Replaced, Snapshot
 from shardmill.format.workspace import Workspace
-from shardmill.sources.loading import load_source, spec_for
-from shardmill.sources.manifest import Manifest
+from shardmill.model.functions import Functions
+from shardmill.sources.loading import read_source, spec_for
+from shardmill.sources.manifest import Manifest, lay_out
 from shardmill.spec import Spec
 from shardmill.storage import storage_for
 from shardmill.wording import counted, first_few
+from shardmill.write.calls import decode_with
 from shardmill.write.plan import Plan, plan_shards
 
 _RECORD_FILE = re.compile(r"[^.].*\.tfrec", re.IGNORECASE)
@@ -77,14 +81,27 @@ def decide(job: Job, base: Snapshot) -> Decision:
         decision = _decide_append(job, published)
         if decision.compared and decision.compared.conflicts:
             raise _cannot_append(job.out, decision.compared.conflicts)
-        return decision
-    if differences := _row_differences(job, published):
+        return decision if decision.has_work else _idle(job, decision, decision.compared, published)
+    # Classes that appends brought are numbered in the order they came, which is no difference.
+    manifest = _load(job, published if published.info.appends else None)
+    if differences := _row_differences(job, manifest, published):
         return _overwrite(job, base, differences)
     doubts = _described(compare.doubtful_rejects(published), "perhaps rejected for lack of memory")
     if doubts and job.overwrite:
         return _overwrite(job, base, doubts)
     advice = (f"{text}. Give --append or --overwrite to try again." for text in doubts)
-    return Decision(False, warnings=tuple(advice))
+    return _idle(job, Decision(False, warnings=tuple(advice)), manifest, published)
+
+
+def _idle(
+    job: Job, decision: Decision, manifest: Manifest | None, published: Published
+) -> Decision:
+    """A dataset that was built with warnings does not pass --strict by being there already."""
+    if job.strict and manifest:
+        info = published.info
+        losses = () if job.append else loss_warnings(info.conversions, info.records)
+        refuse_warnings([*decision.warnings, *manifest.warnings, *losses])
+    return decision
 
 
 def decide_early(job: Job, base: Snapshot) -> Decision | None:
@@ -104,6 +121,7 @@ def rows_to_write(job: Job, decision: Decision) -> Manifest:
         replaces=decision.replaces,
         functions=FunctionInfo.of(job.functions),
         warnings=(*decision.warnings, *manifest.warnings),
+        strict=job.strict,
     )
 
 
@@ -146,9 +164,11 @@ def plan_records(
     spec = with_defaults(spec, source, old) if source else spec
     manifest = dataclasses.replace(manifest, functions=(*manifest.functions, *steps))
     warnings = _check_append(manifest, manifest.published, spec) if manifest.published else []
-    return plan_shards(
-        dataclasses.replace(manifest, warnings=(*manifest.warnings, *warnings)), spec
-    )
+    manifest = dataclasses.replace(manifest, warnings=(*manifest.warnings, *warnings))
+    plan = plan_shards(manifest, spec)
+    if plan.strict:
+        refuse_warnings(plan.warnings)
+    return plan
 
 
 def _check_append(manifest: Manifest, published: Published, spec: Spec) -> list[str]:
@@ -180,7 +200,20 @@ def with_defaults(spec: Spec, source: str, old: DatasetInfo | None = None) -> Sp
 
 
 def _load(job: Job, published: Published | None) -> Manifest:
-    return load_source(job.source, job.spec, [job.out], published, roles=job.functions.roles)
+    return load_for(job.source, job.spec, job.functions, [job.out], published)
+
+
+def load_for(
+    source: str,
+    spec: Spec,
+    functions: Functions,
+    exclude: Sequence[str] = (),
+    published: Published | None = None,
+) -> Manifest:
+    """Like `load_source`. The user's functions may decide what type the stored images have."""
+    manifest = read_source(source, spec, exclude, published, roles=functions.roles)
+    decode = partial(decode_with, options=spec.image_settings, functions=functions)
+    return lay_out(manifest, spec, decode if functions.in_order else None)
 
 
 def _without_dataset(job: Job, base: Snapshot) -> Replaced:
@@ -228,9 +261,7 @@ def _other_making(
     return in_spec + compare.function_differences(info.functions, functions)
 
 
-def _row_differences(job: Job, published: Published) -> list[str]:
-    # Classes that appends brought are numbered in the order they came, which is no difference.
-    manifest = _load(job, published if published.info.appends else None)
+def _row_differences(job: Job, manifest: Manifest, published: Published) -> list[str]:
     found = compare.layout_differences(published.info, manifest, appending=False)
     if found and job.overwrite:
         return found

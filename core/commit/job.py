@@ -33,6 +33,7 @@ class Job:
     overwrite: bool = False
     append: bool = False
     max_rejects: int | str = 0
+    strict: bool = False
     run: str = ""
     workers: int | None = None
     beam_shards: Mapping[str, int] | None = None

@@ -5,15 +5,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import metadata
+from itertools import chain
 from typing import Any, Self
 
 from shardmill import hashing
 from shardmill.commit.exports import carry_exports
 from shardmill.commit.journal import attempts, settle
 from shardmill.commit.publish import publish, remove_report
-from shardmill.errors import DataError
+from shardmill.errors import DataError, refuse_warnings
 from shardmill.format import runs
 from shardmill.format.info import ClassInfo, DatasetInfo, ShardInfo, SplitInfo
+from shardmill.format.losses import add_up, is_harmful, loss_warnings
 from shardmill.format.snapshot import Replaced, Snapshot
 from shardmill.format.staging import StagedShard
 from shardmill.format.workspace import News, Workspace
@@ -106,9 +108,13 @@ def _commit_onto(base: Snapshot, revision: Revision) -> Snapshot:
         # The plan may have seen it in the middle of a commit, with files where they were staged.
         revision = dataclasses.replace(revision, kept=old)
     info, staged = _describe(revision, workspace)
+    warnings = _new_loss_warnings(revision, info)
     if old:
-        info, warnings = carry_exports(old, info, staged, workspace)
-        _warn(warnings, workspace)
+        info, dropped = carry_exports(old, info, staged, workspace)
+        warnings += dropped
+    if revision.plan.strict:
+        refuse_warnings(warnings)
+    _warn(warnings, workspace)
     # First, so that no kill leaves the old dataset's report beside the new one.
     remove_report(base)
     return publish(info, staged, base, revision.replaces)
@@ -120,6 +126,13 @@ def _require_whole(settled: Snapshot) -> None:
             f"Files of the dataset in {settled.workspace.out} were lost or damaged in the middle "
             f"of a commit, among {first_few(pending.values())}. Build it again with --overwrite."
         )
+
+
+def _new_loss_warnings(revision: Revision, info: DatasetInfo) -> list[str]:
+    """An append does not repeat those to which it has added nothing."""
+    old = revision.kept
+    known = [each for each in old.conversions if is_harmful(each, old.records)] if old else []
+    return [*loss_warnings((each for each in info.conversions if each not in known), info.records)]
 
 
 def _warn(warnings: Sequence[str], workspace: Workspace) -> None:
@@ -160,6 +173,7 @@ def _describe(revision: Revision, workspace: Workspace) -> tuple[DatasetInfo, di
     source_sum += int(old.fingerprints["source"], 16) if old else 0
     spec, features = revision.spec, plan.layout.describe()
     info = DatasetInfo(
+        format_version=plan.layout.format_version,
         generation=revision.generation,
         compression="gzip" if plan.spec.gzip else "none",
         records=sum(split.records for split in splits.values()),
@@ -177,6 +191,7 @@ def _describe(revision: Revision, workspace: Workspace) -> tuple[DatasetInfo, di
         ],
         splits=splits,
         duplicates=duplicates,
+        conversions=add_up(chain(old.conversions if old else (), *(s.losses for s in shards))),
         side_files=[file.info for file in side_files],
         appends=old.appends + 1 if old else 0,
         spec=spec,

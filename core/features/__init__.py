@@ -1,7 +1,8 @@
 """The feature types that a spec can list. Importing this registers shardmill's own."""
 
 from shardmill.features.base import TYPES, AnyFeature, Feature
-from shardmill.features.pictures import ImageFeature, ImageSizeFeature, MaskFeature
+from shardmill.features.masks import MaskFeature
+from shardmill.features.photos import ImageFeature, ImageSizeFeature
 from shardmill.features.values import ArrayFeature, LabelFeature, NumberFeature, TextFeature
 
 __all__ = [

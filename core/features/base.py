@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, get_args
@@ -19,11 +19,12 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from shardmill.images.annotations import Annotation
-    from shardmill.images.geometry import Geometry
+    from shardmill.images.losses import Loss
     from shardmill.images.picture import Picture
     from shardmill.images.raster import Raster
     from shardmill.images.settings import ImageSettings
     from shardmill.model.rows import Listing
+    from shardmill.model.samples import Sample
     from shardmill.tfrecord.example import Kind, Value, Values
 
 Shape = tuple[int | None, ...]
@@ -31,6 +32,7 @@ Tensor = Any
 Role = Literal["input", "target"]
 Summary = Literal["photo", "numbers", "flags"]
 ParsedRecord = Mapping[str, "Values"]
+Decode = Callable[["Sample"], "Sample"]
 
 # Every subclass of `Feature` that has a `type` of its own, by that name.
 TYPES: dict[str, type[Feature]] = {}
@@ -80,18 +82,18 @@ def shape_text(shape: Shape) -> str:
 
 @dataclass(frozen=True)
 class Context:
-    """What a feature may consult to lay itself out."""
+    """What a feature may consult to lay itself out.
+
+    Attributes:
+        decode: gives a sample its picture, if the user's functions take part in that.
+        memo: for what several features would each take long to find out.
+    """
 
     listing: Listing
     images: ImageSettings
     features: Mapping[str, Feature]
-
-    @property
-    def image_shape(self) -> Shape:
-        size = self.images.resize
-        if size is None or self.images.fit in ("shorter", "longer"):
-            return None, None, self.images.channels
-        return size.height, size.width, self.images.channels
+    decode: Decode | None = None
+    memo: dict[Any, Any] = field(default_factory=dict)
 
     def require(self, kind: Literal["images", "arrays"], key: str) -> None:
         blobs = self.listing.blobs
@@ -123,13 +125,19 @@ class Context:
 
 @dataclass(slots=True)
 class Ingredients:
-    """What one record is made from. Features leave their results here for those that follow."""
+    """What one record is made from.
+
+    Attributes:
+        pictures: what features have stored, by their keys, for those that follow.
+        losses: what conversions have cost the further files, by their features' keys.
+    """
 
     row: Mapping[str, Any]
     images: ImageSettings
     loaded_picture: Picture | None = None
     arrays: Mapping[str, bytes] = field(default_factory=dict)
-    levels: dict[str, NDArray[Any]] = field(default_factory=dict)
+    pictures: dict[str, Picture] = field(default_factory=dict)
+    losses: dict[str, tuple[Loss, ...]] = field(default_factory=dict)
 
     @property
     def picture(self) -> Picture:
@@ -151,11 +159,7 @@ class Ingredients:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The picture's. A user's step may have cropped its pixels, and left its stated size."""
-        picture = self.picture
-        if picture.pixels is None:
-            return picture.height, picture.width, picture.channels
-        return picture.pixels.shape
+        return self.picture.shape
 
 
 class Feature(Settings):
@@ -233,13 +237,16 @@ class Feature(Settings):
         """Does to the table of rows whatever is quicker for a whole column than row by row."""
         return rows
 
-    def annotation(self, field: Field, row: Mapping[str, Any], turn: Geometry) -> Annotation | None:
+    def annotation(self, field: Field, ingredients: Ingredients) -> Annotation | None:
         """What the row draws on its upright picture. `encode` finds it, warped, under its key.
 
-        Args:
-            turn: for what was drawn on the file as it is stored.
+        What was drawn on the file as it is stored gets there by way of `picture.turn`.
         """
         return None
+
+    def format_version(self, field: Field) -> int:
+        """The first whose readers cannot misread the key."""
+        return 1
 
     def stored_as(self, field: Field) -> StoredAs:
         return StoredAs("bytes")

@@ -12,13 +12,16 @@ import pydantic
 
 from shardmill.errors import DataError, UsageError
 from shardmill.features.base import TYPES, Feature, Field, Ingredients, ParsedRecord, Role, Summary
-from shardmill.features.pictures import EncodedFeature, ImageFeature
-from shardmill.images.settings import ImageSettings
-from shardmill.model.blobs import Row
+from shardmill.features.masks import MaskFeature
+from shardmill.features.photos import ImageFeature
+from shardmill.features.pictures import EncodedFeature
+from shardmill.images.settings import ImageSettings, MaskForm
+from shardmill.model.samples import Sample
 from shardmill.tfrecord.example import Value, kind_of
 
 if TYPE_CHECKING:
     from shardmill.images.annotations import Annotation
+    from shardmill.images.losses import Loss
     from shardmill.images.picture import Picture
 
 TARGET_PREFIX = "out_"
@@ -36,8 +39,21 @@ class Layout:
 
     @cached_property
     def image_key(self) -> str | None:
-        """The key of the first encoded image."""
-        return next((f.key for f in self.fields if isinstance(f.feature, ImageFeature)), None)
+        """The key of the first encoded image that is the row's own."""
+        images = (f for f in self.fields if isinstance(f.feature, ImageFeature))
+        return next((field.key for field in images if not field.feature.file_columns), None)
+
+    @cached_property
+    def mask_form(self) -> MaskForm:
+        """How the row's own mask is read."""
+        for field in self.fields:
+            if isinstance(mask := field.feature, MaskFeature) and not mask.column:
+                return mask.form(field)
+        return MaskForm()
+
+    @property
+    def format_version(self) -> int:
+        return max(field.feature.format_version(field) for field in self.fields)
 
     def playing(self, role: Role) -> Field | None:
         candidates = (field for field in self.fields if field.feature.role == role)
@@ -58,11 +74,11 @@ class Layout:
         others = [f for f in self.fields if type(f.feature).draw is not Feature.draw]
         return [*self.photos, *(field for field in others if field not in self.photos)]
 
-    def annotations(self, row: Row, picture: Picture) -> dict[str, Annotation]:
-        drawn = (
-            (field.key, field.feature.annotation(field, row, picture.turn))
-            for field in self._annotated
-        )
+    def annotations(
+        self, sample: Sample, images: ImageSettings, picture: Picture
+    ) -> dict[str, Annotation]:
+        ingredients = Ingredients(sample.row, images, picture, sample.arrays)
+        drawn = ((f.key, f.feature.annotation(f, ingredients)) for f in self._annotated)
         return {key: annotation for key, annotation in drawn if annotation is not None}
 
     @cached_property
@@ -70,10 +86,12 @@ class Layout:
         return [f for f in self.fields if type(f.feature).annotation is not Feature.annotation]
 
     def encode(
-        self, row: Row, images: ImageSettings, picture: Picture | None, arrays: Mapping[str, bytes]
-    ) -> dict[str, Value]:
-        ingredients = Ingredients(row, images, picture, arrays)
-        return {field.key: field.feature.encode(field, ingredients) for field in self.fields}
+        self, sample: Sample, images: ImageSettings
+    ) -> tuple[dict[str, Value], dict[str, tuple[Loss, ...]]]:
+        """Also gives what conversions have cost the further files, by their features' keys."""
+        ingredients = Ingredients(sample.row, images, sample.picture, sample.arrays)
+        values = {field.key: field.feature.encode(field, ingredients) for field in self.fields}
+        return values, ingredients.losses
 
     def problem(self, record: ParsedRecord) -> str | None:
         """The first way in which a record contradicts this layout, or itself."""
@@ -126,6 +144,9 @@ def supervised_view(layout: Layout) -> tuple[Layout, Pairing]:
     given, target = layout.playing("input"), layout.playing("target")
     if given is None:
         return layout, _inputs_and_targets
+    further = [f for f in layout.photos if f.feature.file_columns and f is not given]
+    if target is None and len(further) == 1:
+        target = further[0]
     if target is None:
         raise UsageError("This dataset has no labels or masks. Leave out supervised=True.")
     return Layout((given, target)), lambda record: (record[given.key], record[target.key])

@@ -31,26 +31,30 @@ _FROM_SAMPLE = {
     "mask_digest": pa.string(),
     "stamp": pa.uint64(),
     "reencoded": pa.bool_(),
+    "losses": pa.string(),
     "reason": pa.string(),
     "detail": pa.string(),
     "path": pa.large_string(),
 }
-RECORD_ONLY = ["length", "reencoded"]
-REJECT_ONLY = ["reason", "detail", "path"]
+# Losses are counted in dataset.json, and are in neither table.
+NOT_OF_REJECTS = ["length", "reencoded", "losses"]
+NOT_OF_RECORDS = ["reason", "detail", "path", "losses"]
 
 
 def entry_schema(label_type: LabelType) -> pa.Schema:
     return pa.schema(_FROM_ROW | {"label": LABEL_TYPES[label_type]} | _FROM_SAMPLE)
 
 
-def make_entry(sample: Sample, payload_size: int = 0, reencoded: bool = False) -> Entry:
+def make_entry(
+    sample: Sample, payload_size: int = 0, reencoded: bool = False, losses: str | None = None
+) -> Entry:
     row = sample.row
     entry = {name: row[name] for name in _FROM_ROW}
     entry["stamp"], entry["digest"], entry["mask_digest"] = sample.origin
     if reject := sample.reject:
         entry.update(reason=reject.reason, detail=reject.detail, path=row["path"])
     else:
-        entry.update(length=payload_size + FRAME_OVERHEAD, reencoded=reencoded)
+        entry.update(length=payload_size + FRAME_OVERHEAD, reencoded=reencoded, losses=losses)
     return entry
 
 

@@ -16,7 +16,8 @@ from shardmill.storage import paths, storage_for
 if TYPE_CHECKING:
     from shardmill.model.functions import Functions
 
-FORMAT_VERSION = 1
+# The newest that can be read. A dataset says the oldest whose readers get it right.
+FORMAT_VERSION = 2
 # The roles of steps in the user's own pipeline: after the plan, and before it.
 STEP, MANIFEST_STEP = "step", "manifest step"
 
@@ -74,6 +75,17 @@ class DuplicateCounts(_Model):
     across_splits: int = 0
 
 
+class Tally(_Model):
+    """The records that one kind of conversion has touched, with the id of one and the evidence."""
+
+    key: str
+    kind: str
+    records: int
+    example: str
+    low: float
+    high: float
+
+
 class FunctionInfo(_Model):
     """Code of the user's that the records went through. `name` is only for people."""
 
@@ -93,7 +105,7 @@ class FunctionInfo(_Model):
 class DatasetInfo(_Model):
     """docs/format.md describes every key."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     generation: int
     compression: Literal["none", "gzip"]
     records: int
@@ -104,6 +116,7 @@ class DatasetInfo(_Model):
     classes: list[ClassInfo]
     splits: dict[str, SplitInfo]
     duplicates: DuplicateCounts = DuplicateCounts()
+    conversions: list[Tally] = []
     side_files: list[FileInfo] = []
     # The exports that are on, each with the names of its side files.
     exports: dict[str, list[RelativePath]] = {}
@@ -187,7 +200,7 @@ class DatasetInfo(_Model):
 
     def to_bytes(self) -> bytes:
         keys = self.model_dump(mode="json")
-        for key in ("exports", "functions", "pending_renames"):
+        for key in ("conversions", "exports", "functions", "pending_renames"):
             if not keys[key]:
                 del keys[key]
         return json.dumps(keys, indent=1, ensure_ascii=False).encode() + b"\n"

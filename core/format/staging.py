@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,8 +14,9 @@ from zlib_ng import zlib_ng
 
 from shardmill import hashing
 from shardmill.format import names
-from shardmill.format.entries import REJECT_ONLY
-from shardmill.format.info import FileInfo, ShardInfo
+from shardmill.format.entries import NOT_OF_RECORDS
+from shardmill.format.info import FileInfo, ShardInfo, Tally
+from shardmill.format.losses import count_losses
 from shardmill.format.workspace import Workspace
 
 
@@ -42,6 +43,7 @@ class StagedShard:
     classes: Mapping[int, int]
     reencoded: int
     source_sum: int
+    losses: Sequence[Tally] = ()
 
 
 def staged_place(name: str, data: bytes, workspace: Workspace) -> str:
@@ -59,7 +61,7 @@ def stage_shard(
 ) -> StagedShard:
     """Writes the records table of a shard that lies at `staged`. `entries` are in its order."""
     lengths = entries["length"].to_numpy()
-    records = entries.drop_columns(REJECT_ONLY).combine_chunks()
+    records = entries.drop_columns(NOT_OF_RECORDS).combine_chunks()
     at = records.column_names.index("length")
     records = records.add_column(at, "offset", pa.array(np.cumsum(lengths) - lengths))
     records = records.add_column(at, "file", pa.repeat(name.file, len(records)))
@@ -81,6 +83,7 @@ def stage_shard(
         classes=count_classes(records),
         reencoded=pc.sum(records["reencoded"]).as_py(),
         source_sum=int(hashes.sum()),
+        losses=count_losses(entries),
     )
 
 

@@ -5,9 +5,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from shardmill.images import codec, geometry, picture
+    from shardmill.images import annotations, codec, conversion, geometry, masks, picture
 
-__all__ = ["codec", "geometry", "picture"]
+__all__ = ["annotations", "codec", "conversion", "geometry", "masks", "picture"]
 
 
 def __getattr__(name: str) -> ModuleType:

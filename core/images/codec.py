@@ -1,69 +1,41 @@
-"""Decodes any readable image to upright, opaque, 8-bit pixels, and encodes JPEG and PNG."""
+"""Decodes any readable image to upright pixels of one form, and encodes JPEG and PNG."""
 
 import contextlib
+import io
 from collections.abc import Iterator
 
 import cv2
-import numpy as np
 
 from shardmill.errors import BadRowError
+from shardmill.images.conversion import Converted, convert
 from shardmill.images.decoders import decode_bands, pending_orientation
 from shardmill.images.geometry import turn_upright
 from shardmill.images.header import MAX_SIDES, Header, read_header
 from shardmill.images.jpeg import decode_jpeg
 from shardmill.images.libraries import Borrowed
-from shardmill.images.raster import Raster, SourceRaster, with_channel_axis
-from shardmill.images.settings import Format
+from shardmill.images.raster import Bands, Raster
+from shardmill.images.settings import Channels, Depth, Form, Format
 
 # TensorFlow refuses a JPEG that decodes to this many values. PNGs are held to the same limit.
 _TENSORFLOW_VALUES = 2**29
+_OPENCV_ORDER = {3: cv2.COLOR_RGB2BGR, 4: cv2.COLOR_RGBA2BGRA}
 
 
-def decode_pixels(data: bytes, channels: int = 3) -> Raster:
-    """Returns an image's upright pixels, as RGB or as one grey channel."""
-    return decode(data, read_header(data), channels)[0]
+def decode_pixels(data: bytes, channels: Channels = 3, depth: Depth = 8) -> Raster:
+    """Returns an image's upright pixels."""
+    return decode(data, read_header(data), Form(channels, depth)).pixels
 
 
-def decode(data: bytes, header: Header, channels: int, scale: int = 1) -> tuple[Raster, bool]:
-    """Decodes an image whose header has been read. Only a JPEG takes a `scale`: 2, 4 or 8.
-
-    Also says whether the file may be stored as it is: it is regular, and opaque.
-    """
+def decode(data: bytes, header: Header, form: Form, scale: int = 1) -> Converted:
+    """Decodes an image whose header has been read. Only a JPEG takes a `scale`: 2, 4 or 8."""
     if header.jpeg:
-        pixels, regular = decode_jpeg(data, header.jpeg, channels, scale)
-        return turn_upright(pixels, header.orientation), regular
-    bands, regular = decode_bands(data, header)
-    pixels, opaque = _on_white(_to_8_bits(bands.values))
-    pixels = turn_upright(to_channels(pixels, channels), pending_orientation(header))
-    return pixels, regular and opaque
-
-
-def _to_8_bits(raster: SourceRaster) -> Raster:
-    return np.asarray(raster if raster.itemsize == 1 else raster >> 8, np.uint8)
-
-
-def _on_white(pixels: Raster) -> tuple[Raster, bool]:
-    """Drops any alpha channel, and says whether it was opaque throughout."""
-    if pixels.shape[2] in (1, 3):
-        return pixels, True
-    alpha = np.ascontiguousarray(pixels[..., -1:])
-    if pixels.shape[2] == 4:
-        colours = with_channel_axis(cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB))
+        is_grey = form.channels == 1 or (form.channels == "all" and header.grey)
+        pixels, regular = decode_jpeg(data, header.jpeg, 1 if is_grey else 3, scale)
+        bands, orientation = Bands.of(pixels), header.orientation
     else:
-        colours = np.ascontiguousarray(pixels[..., :1])
-    if alpha.min() == 255:
-        return colours, True
-    ink = np.multiply(~colours, alpha, dtype=np.uint16)
-    ink += 127
-    ink //= 255
-    return ~ink.astype(np.uint8), False
-
-
-def to_channels(pixels: Raster, channels: int) -> Raster:
-    if pixels.shape[2] == channels:
-        return pixels
-    conversion = cv2.COLOR_GRAY2RGB if channels == 3 else cv2.COLOR_RGB2GRAY
-    return with_channel_axis(cv2.cvtColor(pixels, conversion))
+        (bands, regular), orientation = decode_bands(data, header), pending_orientation(header)
+    pixels, is_as_stored, losses = convert(bands, form)
+    return Converted(turn_upright(pixels, orientation), regular and is_as_stored, losses)
 
 
 def encode_pixels(pixels: Raster, format: Format, quality: int) -> bytes:
@@ -72,11 +44,22 @@ def encode_pixels(pixels: Raster, format: Format, quality: int) -> bytes:
     require_storable(width, height, channels, format)
     # Not simplejpeg, which takes a less accurate DCT below quality 96.
     settings = [cv2.IMWRITE_JPEG_QUALITY, quality] if format == "jpeg" else []
-    stored = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if channels == 3 else pixels
+    stored = cv2.cvtColor(pixels, _OPENCV_ORDER[channels]) if channels > 1 else pixels
     is_whole, encoded = cv2.imencode(f".{format}", stored, settings)
     if not is_whole:  # the size is allowed, which leaves one cause
         raise MemoryError
     return encoded.tobytes()
+
+
+def encode_tiff(pixels: Raster) -> bytes:
+    import tifffile
+
+    file = io.BytesIO()
+    if pixels.shape[2] == 1:
+        tifffile.imwrite(file, pixels[..., 0])
+    else:
+        tifffile.imwrite(file, pixels, photometric="minisblack", planarconfig="contig")
+    return file.getvalue()
 
 
 def encode_mask(mask: Raster) -> bytes:

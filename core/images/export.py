@@ -8,7 +8,11 @@ from shardmill.images.header import sniff_format
 from shardmill.storage import paths, storage_for
 
 # The first is the one that is added.
-_EXTENSIONS = {"jpeg": (".jpg", ".jpeg", ".jpe", ".jfif"), "png": (".png",)}
+_EXTENSIONS = {
+    "jpeg": (".jpg", ".jpeg", ".jpe", ".jfif"),
+    "png": (".png",),
+    "tiff": (".tif", ".tiff"),
+}
 _IMAGE_EXTENSION = re.compile(
     r"\.(jpe?g|jpe|jfif|png|webp|avif|gif|bmp|tiff?|p[bgpn]m)\Z", re.IGNORECASE
 )

@@ -1,6 +1,8 @@
 """Turns, crops, resizes and pads pixels."""
 
 import math
+from collections.abc import Callable
+from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -22,6 +24,8 @@ _INTERPOLATIONS = {
 }
 # By EXIF orientation, after any transposition. OpenCV's 0 flips rows, 1 columns and -1 both.
 _FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
+# The most that all of OpenCV's functions take.
+_OPENCV_CHANNELS = 4
 
 # Decoded pixels to each output pixel, along a side. At 2, one photo in ten is below 40 dB PSNR
 # from the full decode.
@@ -92,13 +96,31 @@ def place(source: Size, size: Size, fit: Fit) -> Geometry:
     return Geometry(UPRIGHT, source, left, top, kept, resized, canvas)
 
 
+def place_alike(source: Size, size: Size, fit: Fit, other: Geometry) -> Geometry:
+    """Like `place`. A larger or smaller copy of another picture keeps just the same part of it.
+
+    Each rounded by itself, a picture and its copy at four times the size may be two pixels apart.
+    """
+    own = place(source, size, fit)
+    if _ratio(source) != _ratio(other.upright) or _ratio(own.canvas) != _ratio(other.canvas):
+        return own
+    left, top = (n * source.width // other.upright.width for n in (other.left, other.top))
+    kept = _scaled(other.kept, source.width, other.upright.width)
+    resized = _scaled(other.resized, own.canvas.width, other.canvas.width)
+    return own._replace(left=left, top=top, kept=kept, resized=resized)
+
+
+def _ratio(size: Size) -> Fraction:
+    return Fraction(*size)
+
+
 def pad(pixels: Raster, canvas: Size) -> Raster:
     """Centres pixels on a canvas of zeros."""
     height, width, channels = pixels.shape
     if (width, height) == canvas:
         return pixels
     left, top = (canvas.width - width) // 2, (canvas.height - height) // 2
-    padded = np.zeros((canvas.height, canvas.width, channels), np.uint8)
+    padded = np.zeros((canvas.height, canvas.width, channels), pixels.dtype)
     padded[top : top + height, left : left + width] = pixels
     return padded
 
@@ -129,7 +151,15 @@ def _resize(pixels: Raster, size: Size, filter: Filter) -> Raster:
     if filter == "auto":
         shrunk = Size(min(width, size.width), min(height, size.height))
         return _resize(_resize(pixels, shrunk, "area"), size, "linear")
-    return with_channel_axis(cv2.resize(pixels, size, interpolation=_INTERPOLATIONS[filter]))
+    interpolation = _INTERPOLATIONS[filter]
+    return _by_opencv(lambda part: cv2.resize(part, size, interpolation=interpolation), pixels)
+
+
+def _by_opencv(function: Callable[[Raster], Raster], pixels: Raster) -> Raster:
+    if pixels.shape[2] <= _OPENCV_CHANNELS:
+        return with_channel_axis(function(pixels))
+    starts = range(_OPENCV_CHANNELS, pixels.shape[2], _OPENCV_CHANNELS)
+    return np.dstack([function(part) for part in np.split(pixels, starts, axis=2)])
 
 
 def _nearest(source: int, target: int) -> NDArray[np.intp]:
@@ -139,9 +169,9 @@ def _nearest(source: int, target: int) -> NDArray[np.intp]:
 
 def turn_upright(pixels: Raster, orientation: int) -> Raster:
     if swaps_sides(orientation):
-        pixels = with_channel_axis(cv2.transpose(pixels))
+        pixels = _by_opencv(cv2.transpose, pixels)
     if orientation in _FLIPS:
-        pixels = with_channel_axis(cv2.flip(pixels, _FLIPS[orientation]))
+        pixels = _by_opencv(lambda part: cv2.flip(part, _FLIPS[orientation]), pixels)
     return pixels
 
 

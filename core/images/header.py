@@ -56,6 +56,7 @@ class Header:
     # The bits of a sample, and the pictures in the file without thumbnails. Only the first is read.
     bits: int = 8
     pages: int = 1
+    lossy_source: bool = False
     # Kept so that a JPEG's markers are read once.
     jpeg: structure.Jpeg | None = None
 
@@ -93,6 +94,7 @@ def _jpeg_header(data: bytes) -> Header:
         height,
         jpeg.orientation,
         lossless=False,
+        lossy_source=True,
         native=native,
         grey=count == 1,
         jpeg=jpeg,

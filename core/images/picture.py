@@ -3,27 +3,47 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import InitVar, dataclass, field
-from typing import Any
 
-import numpy as np
-
-from shardmill.images.annotations import Annotation, ClassMask, open_mask
+from shardmill.images.annotations import Annotation, ClassMask
 from shardmill.images.codec import (
     decode,
     decode_pixels,
     encode_pixels,
+    encode_tiff,
     require_storable,
-    to_channels,
 )
-from shardmill.images.geometry import Geometry, choose_scale, fit_scaled, place, size_of
+from shardmill.images.conversion import convert, to_channels
+from shardmill.images.geometry import (
+    Geometry,
+    choose_scale,
+    fit_pixels,
+    fit_scaled,
+    place,
+    place_alike,
+    size_of,
+    turn_upright,
+)
 from shardmill.images.header import Header, read_header
 from shardmill.images.jpeg import check_jpeg
+from shardmill.images.losses import Loss
+from shardmill.images.masks import open_mask
 from shardmill.images.png import check_png
-from shardmill.images.raster import Raster, with_channel_axis
-from shardmill.images.settings import Format, ImageSettings, Size
-from shardmill.images.structure import UPRIGHT
+from shardmill.images.raster import Bands, Raster
+from shardmill.images.settings import (
+    Channels,
+    Form,
+    Format,
+    ImageSettings,
+    MaskForm,
+    Size,
+    fits_png,
+)
+from shardmill.images.structure import UPRIGHT, swaps_sides
 
 _MASK = "(mask)"
+_BYTE_MASK = MaskForm()
+# Sizes that were rounded apart may differ by this much in their ratio of width to height.
+_SHAPE_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -50,6 +70,8 @@ class Picture:
     is_resized: bool = False
     # What `original` was at first, to tell whether somebody has put other bytes there.
     as_opened: bytes | None = field(default=None, repr=False)
+    # What its file, or its mask's, had and it has not.
+    losses: tuple[Loss, ...] = ()
 
     def __post_init__(self, mask: Raster | None) -> None:
         if mask is not None:
@@ -58,6 +80,13 @@ class Picture:
     @property
     def size(self) -> Size:
         return Size(self.width, self.height)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """A user's step may have cropped the pixels, and left the stated size."""
+        if self.pixels is None:
+            return self.height, self.width, self.channels
+        return self.pixels.shape
 
     @property
     def turn(self) -> Geometry:
@@ -89,48 +118,90 @@ Picture.mask = property(Picture.mask_values)  # type: ignore[attr-defined]
 
 
 def open_picture(
-    data: bytes, options: ImageSettings, *, keep_pixels: bool, mask: bytes | None = None
+    data: bytes,
+    options: ImageSettings,
+    *,
+    keep_pixels: bool,
+    mask: bytes | None = None,
+    mask_form: MaskForm = _BYTE_MASK,
 ) -> Picture:
     """Checks an image and its mask. Decodes it if asked to, or if it cannot stay as it is."""
-    header = read_header(data)
+    header, form = read_header(data), Form.of(options)
     size = Size(header.width, header.height)
     geometry = _geometry(size, options)
-    values = None if mask is None else open_mask(mask, Geometry.turn(header.orientation, size))[0]
-    storable = geometry is None and _is_storable_kind(header, options.channels)
-    needs_pixels = keep_pixels or header.transparent or options.format not in (None, header.format)
+    values, losses = _open_mask(mask, Geometry.turn(header.orientation, size), mask_form)
+    if header.pages > 1:
+        losses += (Loss("pages", header.pages, header.pages),)
+    storable = geometry is None and _is_storable_kind(header, form)
+    needs_pixels = keep_pixels or header.transparent or not form.is_plain
+    needs_pixels |= options.format not in (None, header.format)
     if storable and not needs_pixels:
         storable = _check(data, header, headers_only=options.check == "header")
     pixels, scale = None, 1
     if needs_pixels or not storable:
         if geometry and mask is None and _may_decode_scaled(header, options):
             scale = choose_scale(geometry)
-        pixels, still_storable = decode(data, header, options.channels, scale)
-        storable &= still_storable
+        pixels, still_storable, lost = decode(data, header, form, scale)
+        storable, losses = storable and still_storable, losses + lost
     return Picture(
         *size,
         pixels,
         data if storable else None,
         header.format,
         values,
-        options.channels,
+        int(form.channels) if pixels is None else pixels.shape[2],
         header.lossless,
         scale,
         header.orientation,
         as_opened=data if storable else None,
+        losses=losses,
     )
 
 
-def picture_of(pixels: Raster, mask: bytes | None) -> Picture:
+def picture_of(pixels: Raster, form: Form, mask: bytes | None, mask_form: MaskForm) -> Picture:
     """For pixels that the user has decoded. They count as those of a PNG, so nothing is lost."""
     size = size_of(pixels)
-    values = None if mask is None else open_mask(mask, Geometry.turn(UPRIGHT, size)).values
-    return Picture(*size, pixels, None, "png", values, lossless=True)
+    values, losses = _open_mask(mask, Geometry.turn(UPRIGHT, size), mask_form)
+    pixels, _, lost = convert(Bands.of(pixels)._replace(has_alpha=False), form)
+    return Picture(*size, pixels, None, "png", values, pixels.shape[2], True, losses=losses + lost)
+
+
+def open_alike(data: bytes, options: ImageSettings, other: Geometry, *, own_size: bool) -> Picture:
+    """Opens and resizes a further image of a row whose picture went through `other`."""
+    picture = open_picture(data, options._replace(resize=None), keep_pixels=True)
+    is_on_its_side = picture.size != other.upright and other.upright == picture.size[::-1]
+    if is_on_its_side and picture.orientation == UPRIGHT and swaps_sides(other.orientation):
+        picture = picture.with_pixels(turn_upright(pixels_of(picture), other.orientation))
+    if options.resize is None:
+        return picture
+    ratio = picture.width * other.upright.height / (picture.height * other.upright.width)
+    if abs(ratio - 1) > _SHAPE_TOLERANCE and not own_size and options.fit != "stretch":
+        picture = dataclasses.replace(picture, losses=(*picture.losses, Loss("unaligned")))
+    geometry = place_alike(picture.size, options.resize, options.fit, other)
+    return picture if geometry.canvas == picture.size else _warped(picture, geometry, options)
+
+
+def _open_mask(
+    data: bytes | None, image: Geometry, form: MaskForm
+) -> tuple[Raster | None, tuple[Loss, ...]]:
+    return (None, ()) if data is None else open_mask(data, image, form)
 
 
 def resize_picture(picture: Picture, options: ImageSettings) -> Picture:
     """Brings a picture and its annotations to `options.resize`, unless they have that size."""
     if (geometry := _geometry(picture.size, options)) is None:
         return dataclasses.replace(picture, is_resized=True)
+    return _warped(picture, geometry, options)
+
+
+def fitted(picture: Picture, options: ImageSettings) -> Picture:
+    """A copy of just the pixels, at `options.resize`."""
+    assert options.resize is not None
+    pixels = fit_pixels(pixels_of(picture), options.resize, options.fit, options.filter)
+    return Picture(*size_of(pixels), pixels, None, picture.format, channels=picture.channels)
+
+
+def _warped(picture: Picture, geometry: Geometry, options: ImageSettings) -> Picture:
     if picture.scale > 1:
         pixels = fit_scaled(pixels_of(picture), picture.scale, picture.orientation, geometry)
     else:
@@ -143,77 +214,16 @@ def resize_picture(picture: Picture, options: ImageSettings) -> Picture:
         channels=picture.channels,
         annotations={key: each.warped(geometry) for key, each in picture.annotations.items()},
         is_resized=True,
+        losses=picture.losses,
     )
 
 
-def in_channels(picture: Picture, channels: int) -> Picture:
+def in_channels(picture: Picture, channels: Channels) -> Picture:
     """Takes one with all its pixels. A grey file stays fit to be stored as it is."""
     pixels = to_channels(pixels_of(picture), channels)
-    stays = channels == 3 or (picture.original and read_header(picture.original).grey)
+    stays = channels != 1 or (picture.original and read_header(picture.original).grey)
     original = picture.original if stays else None
-    return dataclasses.replace(picture, pixels=pixels, original=original, channels=channels)
-
-
-def follow_changes(picture: Picture, options: ImageSettings) -> Picture:
-    """Makes the rest of a picture true of pixels or bytes that somebody may have changed.
-
-    Raises ValueError, with the fix, where that cannot be done.
-    """
-    if picture.original is not None and picture.original != picture.as_opened:
-        return _follow_original(picture)
-    if picture.pixels is None:
-        return picture
-    pixels = as_pixels(_rounded(np.asarray(picture.pixels)))
-    size, scale = size_of(pixels), picture.scale
-    if scale > 1 and size == (-(-picture.width // scale), -(-picture.height // scale)):
-        return dataclasses.replace(picture, pixels=pixels)
-    if scale > 1 and not size == picture.size == options.resize:
-        raise ValueError(
-            f"it changed the size of pixels that were decoded at 1/{scale} of the image's. "
-            'Give decode="exact" in the spec, to get them all'
-        )
-    if (original := picture.original) and np.array_equal(
-        pixels, decode_pixels(original, picture.channels)
-    ):
-        return picture
-    return picture.with_pixels(pixels)
-
-
-def _rounded(values: Any) -> Any:
-    """Other types than uint8 will do for a step, if they are clearly on its scale."""
-    if values.dtype == np.uint8 or not values.size:
-        return values
-    on_scale = values.min() >= 0 and (values.max() == 0 or 1 < values.max() <= 255)
-    return np.rint(values).astype(np.uint8) if on_scale else values
-
-
-def _follow_original(picture: Picture) -> Picture:
-    assert picture.original is not None
-    header = read_header(picture.original)
-    if (header.width, header.height) == picture.size:
-        return picture
-    resized = picture.with_pixels(decode_pixels(picture.original, picture.channels))
-    return dataclasses.replace(resized, original=picture.original, format=header.format)
-
-
-def as_pixels(image: Any) -> Raster:
-    """Takes what the user's code calls an image. Raises ValueError, with the fix, for all else."""
-    if isinstance(mode := getattr(image, "mode", None), str) and mode not in ("RGB", "L"):
-        raise ValueError(f'it gave an image of mode {mode}. Call its convert("RGB")')
-    if not (hasattr(image, "__array__") or hasattr(image, "__array_interface__")):
-        kind = "None" if image is None else f"a {type(image).__name__}"
-        raise ValueError(f"it gave {kind}. Return the image, as a NumPy array or a PIL image")
-    pixels = np.asarray(image)
-    if pixels.dtype != np.uint8:
-        raise ValueError(
-            f"it gave pixels of type {pixels.dtype}. Scale them to 0-255, and convert them to uint8"
-        )
-    if not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)):
-        raise ValueError(
-            f"it gave an array of shape {pixels.shape}. Give (height, width, 3) for RGB or "
-            "(height, width) for grey, with at least one pixel"
-        )
-    return with_channel_axis(np.ascontiguousarray(pixels))
+    return dataclasses.replace(picture, pixels=pixels, original=original, channels=pixels.shape[2])
 
 
 def encode_picture(picture: Picture, format: Format | None, quality: int) -> bytes:
@@ -223,6 +233,16 @@ def encode_picture(picture: Picture, format: Format | None, quality: int) -> byt
         return picture.original
     format = format or ("png" if picture.lossless else "jpeg")
     return encode_pixels(pixels_of(picture), format, quality)
+
+
+def file_of(picture: Picture, options: ImageSettings) -> bytes:
+    """Encodes a picture that no record holds as a file. A TIFF takes what a PNG cannot."""
+    form = Form.of(options)
+    if form.is_photo:
+        return encode_picture(picture, options.format, options.quality)
+    if fits_png((pixels := pixels_of(picture)).dtype.name, pixels.shape[2]):
+        return encode_picture(picture, "png", options.quality)
+    return encode_tiff(pixels)
 
 
 def pixels_of(picture: Picture) -> Raster:
@@ -247,11 +267,13 @@ def _check(data: bytes, header: Header, *, headers_only: bool) -> bool:
     return check_png(data, headers_only=headers_only)
 
 
-def _is_storable_kind(header: Header, channels: int) -> bool:
-    return header.native and header.orientation == UPRIGHT and (channels == 3 or header.grey)
+def _is_storable_kind(header: Header, form: Form) -> bool:
+    is_native = header.native or (header.format == "png" and form.depth == 16)
+    return is_native and header.orientation == UPRIGHT and (form.channels != 1 or header.grey)
 
 
 def _may_decode_scaled(header: Header, options: ImageSettings) -> bool:
     # A scaled decode averages, so it can stand in only for a filter that averages too.
     averages = options.filter in ("auto", "area")
-    return header.format == "jpeg" and options.decode == "scaled" and averages
+    is_wanted = options.decode == "scaled" and Form.of(options).is_plain
+    return bool(header.jpeg) and is_wanted and averages

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-# (height, width, channels): RGB, or one channel.
-Raster: TypeAlias = NDArray[np.uint8]
+# (height, width, channels). Unless the spec says otherwise: uint8, and RGB or one channel.
+Raster: TypeAlias = NDArray[Any]
 # What a file holds before it is made 8-bit and opaque: one to four channels of 8 or 16 bits.
 SourceRaster: TypeAlias = NDArray[np.uint8] | NDArray[np.uint16]
 

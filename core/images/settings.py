@@ -1,10 +1,13 @@
 """What the image code is asked to do, in types that need no codec to import."""
 
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 Fit = Literal["crop", "pad", "stretch", "shorter", "longer"]
 Filter = Literal["auto", "nearest", "linear", "cubic", "area", "lanczos"]
 Format = Literal["jpeg", "png"]
+Depth = Literal[8, 16, "float"]
+Channels = int | Literal["all"]
 
 
 class Size(NamedTuple):
@@ -23,7 +26,47 @@ class ImageSettings(NamedTuple):
     filter: Filter
     format: Format | None
     quality: int
-    channels: int
+    channels: Channels
+    depth: Depth
+    range: tuple[float, float] | None
     decode: str
     check: str
     export_images: str | None
+
+
+class Form(NamedTuple):
+    """What a file's bands are turned into."""
+
+    channels: Channels = 3
+    depth: Depth = 8
+    range: tuple[float, float] | None = None
+
+    @classmethod
+    def of(cls, settings: ImageSettings) -> "Form":
+        return cls(settings.channels, settings.depth, settings.range)
+
+    @property
+    def is_grey_or_rgb(self) -> bool:
+        return self.channels in (1, 3)
+
+    @property
+    def is_photo(self) -> bool:
+        """Whether a JPEG could hold it."""
+        return self.is_grey_or_rgb and self.depth == 8
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it leaves an ordinary photo as its decoder gives it."""
+        return self.is_photo and self.range is None
+
+
+class MaskForm(NamedTuple):
+    """How a mask's file is read. `colours` gives the class number of each "#rrggbb"."""
+
+    dtype: str = "uint8"
+    colours: Mapping[str, int] | None = None
+
+
+def fits_png(dtype: str, channels: int | None) -> bool:
+    """Whether TensorFlow can decode such pixels from one."""
+    return dtype in ("uint8", "uint16") and channels in (1, 3, 4)

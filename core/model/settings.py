@@ -1,11 +1,12 @@
 """The base of every settings model: frozen, strict about keys, and clear about mistakes."""
 
+import math
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 
-from shardmill.images.settings import Format, Size
+from shardmill.images.settings import Depth, Format, Size
 
 
 class Settings(BaseModel):
@@ -35,3 +36,34 @@ def _parse_format(value: Any) -> Any:
 
 
 ImageFormat = Annotated[Format, BeforeValidator(_parse_format)]
+
+
+def _parse_whole(value: Any) -> Any:
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
+def _parse_range(value: Any) -> tuple[float, float]:
+    try:
+        low, high = map(float, parse_names(value))
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not 0 < high - low < math.inf:
+        raise ValueError("give the value of black and then a higher one of white, as in 0,4095")
+    return low, high
+
+
+def parse_colour(value: Any) -> str:
+    """Reads "#804080", "128,64,128", "128 64 128" or three numbers, and gives the first form."""
+    text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
+    if re.fullmatch(r"#[0-9a-fA-F]{6}", text):
+        return text.lower()
+    levels = re.split(r"[\s,]+", text.strip("()[] "))
+    if len(levels) != 3 or not all(each.isdecimal() and int(each) < 256 for each in levels):
+        raise ValueError("give a colour as '#804080' or as 128,64,128")
+    return "#" + bytes(map(int, levels)).hex()
+
+
+Colour = Annotated[str, BeforeValidator(parse_colour)]
+ImageChannels = Annotated[Literal[1, 3, 4, "all"], BeforeValidator(_parse_whole)]
+ImageDepth = Annotated[Depth, BeforeValidator(_parse_whole)]
+ValueRange = Annotated[tuple[float, float], BeforeValidator(_parse_range)]

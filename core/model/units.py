@@ -1,13 +1,13 @@
 """Units: the small, even lots of rows in which work is dealt, written and resumed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import pyarrow as pa
 
-from shardmill.images.settings import ImageSettings
-from shardmill.model.blobs import ArrayLocators, Blobs, Locators, Row
+from shardmill.images.settings import ImageSettings, MaskForm
+from shardmill.model.blobs import ArrayLocators, Blobs, Locators
 from shardmill.model.columns import LabelType
 from shardmill.model.rows import Rows, fetch_rows
 from shardmill.tfrecord.example import Value
@@ -15,7 +15,9 @@ from shardmill.tfrecord.segments import Compression
 
 if TYPE_CHECKING:
     from shardmill.images.annotations import Annotation
+    from shardmill.images.losses import Loss
     from shardmill.images.picture import Picture
+    from shardmill.model.samples import Sample
 
 
 class RecordLayout(Protocol):
@@ -24,15 +26,16 @@ class RecordLayout(Protocol):
     @property
     def image_key(self) -> str | None: ...
 
-    def annotations(self, row: Row, picture: "Picture") -> dict[str, "Annotation"]: ...
+    @property
+    def mask_form(self) -> MaskForm: ...
+
+    def annotations(
+        self, sample: "Sample", images: ImageSettings, picture: "Picture"
+    ) -> dict[str, "Annotation"]: ...
 
     def encode(
-        self,
-        row: Row,
-        images: ImageSettings,
-        picture: "Picture | None",
-        arrays: Mapping[str, bytes],
-    ) -> dict[str, Value]: ...
+        self, sample: "Sample", images: ImageSettings
+    ) -> tuple[dict[str, Value], dict[str, tuple["Loss", ...]]]: ...
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from shardmill.errors import UsageError
 from shardmill.format import names
 from shardmill.format.info import DatasetInfo, read_info
+from shardmill.format.losses import loss_warnings
 from shardmill.format.published import Published
 from shardmill.report.copies import Copies, find_copies
 from shardmill.report.gallery import evenly, make_gallery
@@ -100,6 +101,7 @@ def _render(catalogue: Catalogue, survey: Survey, copies: Copies) -> str:
         info=catalogue.info,
         images=catalogue.info.layout.photos,
         survey=survey,
+        losses=list(loss_warnings(catalogue.info.conversions, catalogue.info.records)),
         copies=copies,
         balance=_class_balance(catalogue.info),
         rejects=_rejects_by_reason(catalogue.dataset),

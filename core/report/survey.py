@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.features.base import Summary
-from shardmill.features.drawing import real_values
+from shardmill.features.drawing import real_values, viewable
 from shardmill.format.published import Published
 from shardmill.report.likeness import LOOK, Looks, look_of
 from shardmill.storage import Span, map_ahead, storage_for
@@ -111,6 +111,13 @@ class Moments:
 
     @classmethod
     def of(cls, array: NDArray[Any], summary: Summary | None) -> Self:
+        if summary == "photo" and (array.dtype != np.uint8 or array.shape[2] > 4):
+            pixels = array.reshape(-1, array.shape[2])
+            whole = pixels[np.isfinite(pixels).all(axis=1)].astype(np.float64)
+            mean = whole.sum(axis=0) / max(len(whole), 1)
+            return cls(
+                len(whole), mean, np.square(whole - mean).sum(axis=0), len(pixels) - len(whole)
+            )
         if summary == "photo":
             count = array.shape[0] * array.shape[1]
             mean, deviation = cv2.meanStdDev(array)
@@ -168,7 +175,7 @@ def take_survey(catalogue: Catalogue, most: int, on_progress: OnProgress) -> Sur
         if not images:
             return _Observation(moments)
         pixels = record[images[0].key]
-        return _Observation(moments, (pixels.shape[1], pixels.shape[0]), look_of(pixels))
+        return _Observation(moments, (pixels.shape[1], pixels.shape[0]), look_of(viewable(pixels)))
 
     positions = sample_of(len(catalogue), most)
     survey = Survey(positions, {}, Counter(), np.empty(len(positions), LOOK) if images else None)

@@ -28,7 +28,7 @@ from shardmill.sources.locate import ImageNames
 from shardmill.sources.source import Part, Source
 from shardmill.sources.splitting import named_columns
 from shardmill.spec import Spec
-from shardmill.spec.model import with_array_defaults
+from shardmill.spec.model import default_of, with_array_defaults
 from shardmill.spec.options import IMAGES_ONLY, keys_with
 from shardmill.storage import Version, paths, storage_for
 from shardmill.storage.disk import naming
@@ -160,7 +160,7 @@ class ArraySource(Source):
     def files(self) -> dict[str, ArrayFile]:
         """Reads the headers, and refuses what cannot become records."""
         source, spec = self.location, self.spec
-        given = [key for key in keys_with(IMAGES_ONLY) if getattr(spec, key) not in (None, ())]
+        given = [key for key in keys_with(IMAGES_ONLY) if getattr(spec, key) != default_of(key)]
         if given := [*given, *sorted(self.roles)]:
             flag = "--" + given[0].replace("_", "-")
             raise UsageError(f"{flag} is for images, and {source} holds arrays. Leave it out.")

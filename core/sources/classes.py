@@ -7,17 +7,18 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from shardmill.errors import DataError, UsageError
+from shardmill.sources.colours import given_colours
 from shardmill.sources.numbers import whole_number
-from shardmill.spec.options import SourceOptions
+from shardmill.spec import Spec
 from shardmill.storage import storage_for
 from shardmill.tables.table import Remarks
 from shardmill.tables.text import read_text
 from shardmill.wording import composed, folded, quoted
 
 
-def given_classes(options: SourceOptions, remarks: Remarks) -> dict[str, int] | None:
+def given_classes(options: Spec, remarks: Remarks) -> dict[str, int] | None:
     """Reads --classes: a name a line, a JSON list, or a JSON map in either direction."""
-    if options.classes is None:
+    if options.classes is None or (options.has_masks and given_colours(options)):
         return None
     given: Any = options.classes
     place = given if isinstance(given, str) else "classes"

@@ -4,9 +4,11 @@ import pyarrow as pa
 
 from shardmill import features
 from shardmill.features import Feature
+from shardmill.features.masks import mask_keys
 from shardmill.model.blobs import MASK
 from shardmill.model.columns import COLUMN
 from shardmill.model.rows import Listing
+from shardmill.sources.colours import given_colours
 from shardmill.spec import Spec
 from shardmill.wording import folded
 
@@ -16,6 +18,9 @@ def listed_features(listing: Listing, spec: Spec) -> dict[str, Feature]:
     listed: dict[str, Feature] = dict(spec.features or _default_features(listing))
     if spec.mask_column and MASK not in (each.blob_name(key) for key, each in listed.items()):
         _add(listed, "mask", features.MaskFeature())
+    # Any other mask mostly holds other classes, so it says its colours itself.
+    if (masks := mask_keys(listed)) and (given := given_colours(spec)):
+        listed[masks[0]] = listed[masks[0]].model_copy(update=given._asdict())
     read = {name for each in listed.values() for name in each.columns_read}
     everything = spec.columns == ("all",)
     for name in listing.stored_columns:

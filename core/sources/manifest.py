@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from shardmill import hashing
 from shardmill.errors import UsageError
-from shardmill.features.base import Context
+from shardmill.features.base import Context, Decode
 from shardmill.features.layout import Layout
 from shardmill.format.info import FunctionInfo
 from shardmill.format.published import Published
@@ -42,7 +42,7 @@ class Manifest(Listing):
         layout: the record's keys, once the spec's features are laid out.
         published: the dataset that the rows are appended to.
         notes: what was chosen unaided.
-        replaces, functions: for the plan, where one transform does the whole job.
+        replaces, functions, strict: for the plan, where one transform does the whole job.
         conflicts: how the rows that an append leaves out differ from their records.
     """
 
@@ -54,12 +54,13 @@ class Manifest(Listing):
     replaces: Replaced | None = None
     functions: tuple[FunctionInfo, ...] = ()
     conflicts: tuple[str, ...] = ()
+    strict: bool = False
 
 
-def lay_out(manifest: Manifest, spec: Spec) -> Manifest:
+def lay_out(manifest: Manifest, spec: Spec, decode: Decode | None = None) -> Manifest:
     """Settles the record's keys, and trades the source's columns for what the features need."""
     listed = listed_features(manifest, spec)
-    context = Context(manifest, spec.image_settings, listed)
+    context = Context(manifest, spec.image_settings, listed, decode)
     fields = [field for key, each in listed.items() for field in each.lay_out(key, context)]
     keys = [field.key for field in fields]
     if repeated := [key for key in keys if keys.count(key) > 1]:

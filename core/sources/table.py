@@ -78,7 +78,7 @@ def find_images(source: Source, table: Table, remarks: Remarks) -> Part:
     if spec.image_template:
         ids, used = _render_template(table, spec.image_template)
     else:
-        wanted = spec.image_column
+        wanted = spec.image_column or spec.leading_column
         if wanted and source.split:
             wanted = table.find(wanted)
         others = (spec.mask_column, *spec.file_columns, *spec.label_column)

@@ -6,6 +6,7 @@ import pydantic
 
 from shardmill.errors import UsageError
 from shardmill.features import AnyFeature
+from shardmill.features.masks import mask_keys
 from shardmill.images.settings import ImageSettings
 from shardmill.spec import documents
 from shardmill.spec.mistakes import explain
@@ -74,6 +75,17 @@ class Spec(FileOptions, SplitOptions, ImageOptions, SourceOptions):
         """The source's columns whose cells name files that `features` read."""
         features = (self.features or {}).values()
         return tuple(dict.fromkeys(name for each in features for name in each.file_columns))
+
+    @property
+    def leading_column(self) -> str | None:
+        """Where every stored image has a column of its own, the first one is the row's image."""
+        features = (self.features or {}).values()
+        photos = [each for each in features if each.summary == "photo" or each.needs_pixels]
+        return photos[0].file_columns[0] if photos and all(f.file_columns for f in photos) else None
+
+    @property
+    def has_masks(self) -> bool:
+        return bool(self.mask_column or mask_keys(self.features or {}))
 
     @property
     def text_columns(self) -> set[str]:

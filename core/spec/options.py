@@ -7,10 +7,17 @@ from pydantic import Field, model_validator
 
 from shardmill.images.settings import Filter, Fit
 from shardmill.model.columns import LabelType
-from shardmill.model.settings import ImageFormat, ImageSize, Names, Settings
+from shardmill.model.settings import (
+    ImageChannels,
+    ImageDepth,
+    ImageFormat,
+    ImageSize,
+    Names,
+    Settings,
+    ValueRange,
+)
 from shardmill.spec.values import (
     ByteSize,
-    Channels,
     Classes,
     Count,
     DecimalMark,
@@ -77,7 +84,7 @@ class SourceOptions(Settings):
         None, "the label, when SOURCE is one image", "N"
     )
     classes: Annotated[Classes | None, PATH, UNSTORED] = option(
-        None, "class names and their order: a list, or a JSON map", "FILE"
+        None, "class names and their order, or masks' colours: a list, or a JSON map", "FILE"
     )
     header: Annotated[Names, IN_ROWS, IMAGES_ONLY] = option(
         (), "column names for a table that has none", "A,B"
@@ -120,7 +127,13 @@ class ImageOptions(Settings):
         None, "store every image in this format (default: as it is, or JPEG if resized)"
     )
     quality: int = option(95, "JPEG quality of re-encoded images", "Q", ge=1, le=100)
-    channels: Channels = option(3, "3 for RGB, 1 for grey")
+    channels: ImageChannels = option(3, "1 for grey, 3 for RGB, 4 with alpha, or all bands")
+    depth: Annotated[ImageDepth, STORED_IF_GIVEN, IMAGES_ONLY] = option(
+        8, "the bits of a stored value; 16 and float keep a file's values as they are"
+    )
+    range: Annotated[ValueRange | None, STORED_IF_GIVEN, IMAGES_ONLY] = option(
+        None, "the source values that become black and white", "LO,HI"
+    )
     decode: Literal["scaled", "exact"] = option(
         "scaled", "scaled decodes a large JPEG at a fraction of its size before shrinking it"
     )

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
+from shardmill.model.settings import Colour
 from shardmill.spec.file_names import OTHER_SPLITS, check_template
 from shardmill.storage import paths
 
@@ -39,10 +40,6 @@ def _check_delimiter(text: str) -> str:
             "give tab, or one character such as ';' that is no letter, digit, quote or line end"
         )
     return character
-
-
-def _parse_channels(value: Any) -> Any:
-    return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
 def _parse_shards(value: Any) -> Any:
@@ -109,9 +106,8 @@ Templates = Annotated[
     dict[str, Annotated[str, AfterValidator(check_template)]], BeforeValidator(_parse_templates)
 ]
 Sources = Annotated[dict[SplitName, Location], BeforeValidator(_parse_sources)]
-Classes = Location | tuple[str, ...] | dict[str, int]
+Classes = Location | tuple[str, ...] | dict[str, int] | dict[str, Colour]
 Encoding = Annotated[str, AfterValidator(_check_encoding)]
 Delimiter = Annotated[str, AfterValidator(_check_delimiter)]
-Channels = Annotated[Literal[1, 3], BeforeValidator(_parse_channels)]
 Fractions = Annotated[dict[SplitName, Fraction], BeforeValidator(parse_pairs)]
 Pairs = Annotated[dict[str, str], BeforeValidator(parse_pairs)]

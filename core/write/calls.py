@@ -8,34 +8,29 @@ from typing import Any, cast
 import numpy as np
 
 from shardmill.errors import BadRowError, DataError, Reason, Reject
-from shardmill.images.codec import to_channels
-from shardmill.images.picture import (
-    Picture,
-    as_pixels,
-    in_channels,
-    open_picture,
-    picture_of,
-    pixels_of,
-)
+from shardmill.images.changes import as_pixels
+from shardmill.images.conversion import to_channels
+from shardmill.images.picture import Picture, in_channels, picture_of, pixels_of
 from shardmill.images.raster import Raster
-from shardmill.images.settings import ImageSettings
+from shardmill.images.settings import Channels, Form, ImageSettings
 from shardmill.model.columns import CELL
 from shardmill.model.functions import Functions, LoadError, UserFunction, own_frames
 from shardmill.model.samples import Sample
-from shardmill.write.records import decode_sample, with_picture, working_on
+from shardmill.write.records import decode_sample, mask_form, open_sample, with_picture, working_on
 
 
 def decode_with(sample: Sample, options: ImageSettings, functions: Functions) -> Sample:
-    """Like `decode_sample`. Transforms get all the pixels, as RGB, whatever is stored later."""
+    """Like `decode_sample`. Transforms get all the pixels, and grey as RGB, whatever is stored."""
     if not functions.in_order:
         return decode_sample(sample, options, keep_pixels=True)
-    decoded = with_picture(sample, lambda: _open(sample, options, functions.decoder))
+    whole = options._replace(resize=None, channels=3 if options.channels == 1 else options.channels)
+    decoded = with_picture(sample, options, lambda: _open(sample, whole, functions.decoder))
     if (picture := decoded.picture) is None:
         return decoded
     try:
         with working_on(sample):
             for function in functions.transforms:
-                picture = _transformed(picture, function, sample)
+                picture = _transformed(picture, function, sample, whole.channels)
             picture = in_channels(picture, options.channels)
     except BadRowError as error:
         return sample.rejected(error)
@@ -44,22 +39,28 @@ def decode_with(sample: Sample, options: ImageSettings, functions: Functions) ->
 
 def _open(sample: Sample, options: ImageSettings, decoder: UserFunction | None) -> Picture:
     if decoder is None:
-        whole = options._replace(resize=None, channels=3)
-        return open_picture(sample.data, whole, keep_pixels=True, mask=sample.mask_data)
-    return picture_of(_call(decoder, sample.data, sample), sample.mask_data)
+        return open_sample(sample, options, keep_pixels=True)
+    form = Form.of(options)
+    dtype = "uint8" if form.depth == 8 and not form.range else None
+    pixels = _call(decoder, sample.data, sample, form.channels, dtype)
+    return picture_of(pixels, form, sample.mask_data, mask_form(sample, options))
 
 
-def _transformed(picture: Picture, function: UserFunction, sample: Sample) -> Picture:
-    before = to_channels(pixels_of(picture), 3)
+def _transformed(
+    picture: Picture, function: UserFunction, sample: Sample, channels: Channels
+) -> Picture:
+    before = to_channels(pixels_of(picture), channels)
     # A copy, so that the function may change it in place, and we can still tell whether it did.
-    after = _call(function, before.copy(), sample)
+    after = _call(function, before.copy(), sample, channels, before.dtype.name)
     if np.array_equal(after, before):
         return picture
     with _blaming(function, sample):
         return picture.with_pixels(after)
 
 
-def _call(function: UserFunction, given: object, sample: Sample) -> Raster:
+def _call(
+    function: UserFunction, given: object, sample: Sample, channels: Channels, dtype: str | None
+) -> Raster:
     try:
         image = function(given, _row_for_user(sample))
     except Reject as reject:
@@ -73,7 +74,7 @@ def _call(function: UserFunction, given: object, sample: Sample) -> Raster:
             "Mend the function, or raise shardmill.Reject in it to leave such a row out."
         ) from None
     with _blaming(function, sample):
-        return as_pixels(image)
+        return as_pixels(image, channels, dtype)
 
 
 @contextmanager

@@ -62,6 +62,7 @@ class Plan:
         unit_keys: filled in once the units have been cut.
         replaces: None if that is left to `CommitDataset`'s argument.
         functions: the user's code that the records go through.
+        strict: whether a warning fails the run.
     """
 
     spec: Spec
@@ -77,6 +78,7 @@ class Plan:
     _: KW_ONLY
     replaces: Replaced | None = None
     functions: tuple[FunctionInfo, ...] = ()
+    strict: bool = False
 
     @property
     def rows(self) -> int:
@@ -142,6 +144,7 @@ def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
         warnings=(*manifest.warnings, *warnings),
         replaces=manifest.replaces,
         functions=manifest.functions,
+        strict=manifest.strict,
     )
 
 

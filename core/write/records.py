@@ -6,17 +6,13 @@ from collections.abc import Callable, Iterator
 
 from shardmill.errors import BadRowError, DataError, ShardmillError, UsageError
 from shardmill.format.entries import make_entry
+from shardmill.format.losses import Losses, losses_cell
+from shardmill.images.changes import follow_changes
 from shardmill.images.codec import ONE_THREAD
 from shardmill.images.export import export_image
 from shardmill.images.libraries import is_memory_fault
-from shardmill.images.picture import (
-    Picture,
-    encode_picture,
-    follow_changes,
-    open_picture,
-    resize_picture,
-)
-from shardmill.images.settings import ImageSettings
+from shardmill.images.picture import Picture, file_of, open_picture, resize_picture
+from shardmill.images.settings import ImageSettings, MaskForm
 from shardmill.limits import MAX_RECORD_BYTES
 from shardmill.model.samples import Record, Sample
 from shardmill.model.units import RecordLayout
@@ -25,20 +21,29 @@ from shardmill.wording import byte_size
 
 
 def decode_sample(sample: Sample, options: ImageSettings, keep_pixels: bool) -> Sample:
-    def decode() -> Picture:
-        return open_picture(sample.data, options, keep_pixels=keep_pixels, mask=sample.mask_data)
-
-    return with_picture(sample, decode)
+    return with_picture(sample, options, lambda: open_sample(sample, options, keep_pixels))
 
 
-def with_picture(sample: Sample, make: Callable[[], Picture]) -> Sample:
+def open_sample(sample: Sample, options: ImageSettings, keep_pixels: bool) -> Picture:
+    mask, form = sample.mask_data, mask_form(sample, options)
+    return open_picture(sample.data, options, keep_pixels=keep_pixels, mask=mask, mask_form=form)
+
+
+def mask_form(sample: Sample, options: ImageSettings) -> MaskForm:
+    if sample.slot:
+        return sample.slot.unit.layout.mask_form
+    return MaskForm("uint8" if options.depth == 8 else "uint16")
+
+
+def with_picture(sample: Sample, options: ImageSettings, make: Callable[[], Picture]) -> Sample:
     """Trades a sample's files for a picture, with all that its row draws on it, or rejects it."""
     if sample.reject or not sample.has_image:
         return sample
     try:
         with working_on(sample):
             picture = make()
-            if sample.slot and (drawn := sample.slot.unit.layout.annotations(sample.row, picture)):
+            layout = sample.slot and sample.slot.unit.layout
+            if drawn := layout and layout.annotations(sample, options, picture):
                 picture = dataclasses.replace(picture, annotations={**picture.annotations, **drawn})
     except BadRowError as error:
         return sample.rejected(error)
@@ -102,40 +107,44 @@ def serialize_sample(sample: Sample, options: ImageSettings) -> Record:
             sample = _mended(sample, options, awaits_resize)
     if sample.reject is None:
         try:
-            payload, converted = _serialize(sample, slot.unit.layout, options)
-            return Record(slot, make_entry(sample, len(payload), converted), payload)
+            payload, converted, losses = _serialize(sample, slot.unit.layout, options)
+            entry = make_entry(sample, len(payload), converted, losses_cell(losses))
+            return Record(slot, entry, payload)
         except BadRowError as error:
             return Record(slot, make_entry(sample.rejected(error)), None)
     return Record(slot, make_entry(sample), None)
 
 
-def _serialize(sample: Sample, layout: RecordLayout, options: ImageSettings) -> tuple[bytes, bool]:
-    """Returns the Example, and whether an image had to be encoded for it."""
-    if sample.picture is None:
-        return _example(sample, layout, options)[0], False
+def _serialize(
+    sample: Sample, layout: RecordLayout, options: ImageSettings
+) -> tuple[bytes, bool, Losses]:
+    """Returns the Example, whether an image had to be encoded for it, and what was lost."""
+    if (picture := sample.picture) is None:
+        return _example(layout.encode(sample, options)[0]), False, {}
     with working_on(sample):
-        payload, values = _example(sample, layout, options)
-        image = values[layout.image_key] if layout.image_key else None
+        values, losses = layout.encode(sample, options)
+        payload, image = _example(values), values[layout.image_key] if layout.image_key else None
         if options.export_images:
             _export(sample, image, options)
-    return payload, image is not None and image is not sample.picture.original
+    return (
+        payload,
+        image is not None and image is not picture.original,
+        {"": picture.losses, **losses},
+    )
 
 
-def _example(
-    sample: Sample, layout: RecordLayout, options: ImageSettings
-) -> tuple[bytes, dict[str, Value]]:
-    values = layout.encode(sample.row, options, sample.picture, sample.arrays)
+def _example(values: dict[str, Value]) -> bytes:
     payload = encode_example(values.items())
     if len(payload) > MAX_RECORD_BYTES:
         size, limit = byte_size(len(payload)), byte_size(MAX_RECORD_BYTES)
         raise BadRowError("too_large", f"the record has {size}, over the limit of {limit}")
-    return payload, values
+    return payload
 
 
 def _export(sample: Sample, image: Value | None, options: ImageSettings) -> None:
     assert sample.picture is not None and options.export_images is not None
     if not isinstance(image, bytes):
-        image = encode_picture(sample.picture, options.format, options.quality)
+        image = file_of(sample.picture, options)
     # Two sources may use one name.
     folder = "/".join(filter(None, [options.export_images, sample.row["source"]]))
     export_image(folder, sample.row["id"], image)

@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--max-rejects", metavar="N|P%", default="0", help="bad rows to tolerate (default: 0)"
     )
+    group.add_argument("--strict", action="store_true", help="fail on any warning")
     group.add_argument("--overwrite", action="store_true", help="replace a different dataset")
     group.add_argument("--append", action="store_true", help="add the rows that OUT lacks")
     group.add_argument("--workers", metavar="N", type=int, help="processes (default: one a core)")
@@ -59,6 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
                 overwrite=arguments.overwrite,
                 append=arguments.append,
                 max_rejects=arguments.max_rejects,
+                strict=arguments.strict,
                 workers=arguments.workers,
                 beam_options=arguments.beam_options,
                 on_progress=bar,

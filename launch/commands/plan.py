@@ -6,6 +6,7 @@ import json
 
 import yaml
 
+from shardmill.errors import refuse_warnings
 from shardmill.launch.spec_flags import SOURCE_HELP, add_spec_flags, spec_from
 from shardmill.launch.terminal import say, show, split_table
 from shardmill.spec import Spec
@@ -17,13 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s SOURCE [options]"
     parser.add_argument("source_path", metavar="SOURCE", help=SOURCE_HELP)
     parser.add_argument("--print-spec", action="store_true", help="print the spec as YAML instead")
+    parser.add_argument("--strict", action="store_true", help="fail on any warning")
     add_spec_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from shardmill.commit.decide import load_for
     from shardmill.model.functions import Functions
     from shardmill.preview import preview
-    from shardmill.sources.loading import check_source, load_source, spec_for
+    from shardmill.sources.loading import check_source, spec_for
 
     source, spec = paths.absolute(arguments.source_path), spec_from(arguments)
     functions = Functions.of(arguments.transform, arguments.decoder)
@@ -33,8 +36,10 @@ def run(arguments: argparse.Namespace) -> int:
         text = _with_features(source, spec, functions.roles).to_yaml()
         print(json.dumps(yaml.safe_load(text)) if arguments.json else text.rstrip())
         return 0
-    found = preview(load_source(source, spec, roles=functions.roles), spec, functions)
+    found = preview(load_for(source, spec, functions), spec, functions)
     plan = found.plan
+    if arguments.strict:
+        refuse_warnings(plan.warnings)
     for warning in plan.warnings:
         say(f"warning: {warning}")
     if arguments.json:

@@ -14,6 +14,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 import shardmill
 from shardmill import Spec, UsageError, transforms
 from shardmill.images.picture import open_picture, resize_picture
+from shardmill.model.samples import Sample
 from shardmill.sources.loading import load_source
 
 from support import builds
@@ -88,9 +89,9 @@ def test_encoding_refuses_another_shape(table, features, keys, step, key, found,
     options, mask = spec.image_settings, (table.parent / "m.png").read_bytes()
     picture = open_picture(png(30, 40, 3), options, keep_pixels=True, mask=mask)
     picture = resize_picture(picture, options)
-    assert key in layout.encode({"id": "a.png"}, options, picture, {})
+    assert key in layout.encode(Sample(row={"id": "a.png"}, picture=picture), options)[0]
     with pytest.raises(UsageError) as raised:
-        layout.encode({"id": "a.png"}, options, step(picture), {})
+        layout.encode(Sample(row={"id": "a.png"}, picture=step(picture)), options)
     message = str(raised.value)
     assert message.startswith(f"In the row 'a.png', {key!r} has the shape {found} ")
     assert f" {wanted}. " in message

@@ -82,8 +82,8 @@ def test_it_needs_nothing_but_the_folder_and_ignores_unknown_keys(out, tmp_path)
     assert ids(load(moved, "test")) == written(out, "test")
     assert str(out) not in json.dumps(info)
 
-    (moved / "dataset.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(DataError, match=r"format_version 2.*Upgrade"):
+    (moved / "dataset.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(DataError, match=r"format_version 3.*Upgrade"):
         load(moved)
 
 

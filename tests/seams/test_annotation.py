@@ -52,8 +52,9 @@ class DotFeature(Feature):
     def prepare(self, field, rows):
         return rows.append_column(PREPARED + field.key, rows[COLUMN + self.column])
 
-    def annotation(self, field, row, turn):
-        return Dot(*map(float, row[PREPARED + field.key].split())).warped(turn)
+    def annotation(self, field, ingredients):
+        dot = Dot(*map(float, ingredients.row[PREPARED + field.key].split()))
+        return dot.warped(ingredients.picture.turn)
 
     def stored_as(self, field):
         return StoredAs("float", 2)
