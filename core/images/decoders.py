@@ -1,30 +1,38 @@
 """Hands a file to the decoder that reads it rightly."""
 
-from shardmill.images.header import Header
+from shardmill.images.formats import Header, damaged
+from shardmill.images.header import reader_of
 from shardmill.images.png import decode_png, read_png_values
 from shardmill.images.raster import Bands
-from shardmill.images.structure import UPRIGHT
+from shardmill.images.structure import UPRIGHT, upright_size
 
 
 def decode_bands(data: bytes, header: Header) -> tuple[Bands, bool]:
-    """Takes any file but an 8-bit JPEG. Also says whether TensorFlow can read these very bytes."""
-    if header.format == "png":
-        raster, regular = decode_png(data)
-        return Bands.of(raster), regular
-    from shardmill.images.pillow import decode_raster
+    """Takes any file but an 8-bit JPEG. Also says whether TensorFlow can read these very bytes.
 
-    return Bands.of(decode_raster(data, header.format)), False
+    Samples of fewer than 8 bits are spread from 0 to 255. All others keep their values.
+    """
+    if header.format == "png":
+        return decode_png(data)
+    return _decode(data, header, indexes=False), False
 
 
 def decode_indexes(data: bytes, header: Header) -> Bands:
     """Like `decode_bands`, but a palette gives its indexes, and few bits are not scaled up."""
     if header.format == "png":
         return Bands.of(read_png_values(data))
-    from shardmill.images.pillow import read_values
-
-    return Bands.of(read_values(data, header.format))
+    return _decode(data, header, indexes=True)
 
 
 def pending_orientation(header: Header) -> int:
-    """The turn that a decoder's output still needs. Pillow has already turned a TIFF."""
+    """The turn that a decoder's output still needs. A TIFF has been turned already."""
     return UPRIGHT if header.format == "tiff" else header.orientation
+
+
+def _decode(data: bytes, header: Header, *, indexes: bool) -> Bands:
+    bands = reader_of(header.format).decode(data, header, indexes=indexes)
+    height, width, count = bands.values.shape
+    size = upright_size(width, height, pending_orientation(header))
+    if size != (header.width, header.height) or count < bands.colours + bands.has_alpha:
+        raise damaged(header.format, "its picture is not the one that its header describes")
+    return bands

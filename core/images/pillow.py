@@ -1,54 +1,74 @@
-"""Reads the formats that TensorFlow is never given: WebP, AVIF, GIF, BMP, TIFF and PPM."""
+"""Reads the formats that Pillow reads in full, and the ordinary kinds of TIFF."""
 
 import contextlib
 import ctypes
 import io
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFile, _imaging
+from numpy.typing import NDArray
+from PIL import Image, ImageFile, TiffImagePlugin, _imaging
 
 from shardmill.errors import BadRowError
 from shardmill.images import structure
-from shardmill.images.libraries import Borrowed, require_room
-from shardmill.images.raster import Raster, SourceRaster, with_channel_axis
+from shardmill.images.formats import Header, unsupported
+from shardmill.images.libraries import Borrowed, reject_for, require_room
+from shardmill.images.raster import Bands, Raster, with_channel_axis
 
 _GREY_MODES = ("1", "L", "LA")
+_ANIMATED = ("gif", "webp", "avif")
 
 
-def read_size(data: bytes, format: str) -> tuple[int, int, int]:
-    """Returns the upright width and height, and the orientation."""
+def describe(data: bytes, format: str) -> Header:
+    if format == "psd" and (bits := int.from_bytes(data[22:24])) in (16, 32):
+        raise unsupported(f"a Photoshop file of {bits} bits", "save it as TIFF")
+    lossy = format == "avif" or (format == "webp" and is_lossy_webp(data))
     with _opened(data, format) as image:
-        if format == "tiff":  # which Pillow turns upright itself
-            return *image.size, _tiff_orientation(image)
         orientation = structure.read_orientation(image.info.get("exif", b""))
-        return *structure.upright_size(*image.size, orientation), orientation
+        mode = _decoded_mode(image)
+        return Header(
+            format,
+            *structure.upright_size(*image.size, orientation),
+            orientation,
+            lossless=not lossy,
+            grey=mode in _GREY_MODES,
+            # Photoshop's picture lies on white already, and a further channel may be any selection.
+            transparent=mode.endswith("A") and format != "psd",
+            pages=_count_frames(image) if format in _ANIMATED else 1,
+            channels=len(mode),
+            lossy_source=lossy,
+        )
 
 
-def decode_raster(data: bytes, format: str) -> SourceRaster:
-    """Returns the first frame as grey or RGB, with alpha if it has any."""
-    with _opened(data, format) as image:
-        _load(image)
-        if image.mode.startswith(("I", "F")):
-            return _deep_raster(image)
-        mode = "L" if image.mode in _GREY_MODES else "RGB"
-        mode += "A" if image.has_transparency_data else ""
-        return with_channel_axis(np.array(image if image.mode == mode else image.convert(mode)))
+def decode(data: bytes, header: Header, *, indexes: bool) -> Bands:
+    with _opened(data, header.format) as image:
+        image.load()
+        if indexes and image.mode == "1":
+            return Bands(with_channel_axis(np.array(image.convert("L")) >> 7), 1, False, 1)
+        mode = image.mode if indexes and image.mode in ("P", "L") else _decoded_mode(image)
+        values = np.array(image if image.mode == mode else image.convert(mode))
+    bands = Bands.of(with_channel_axis(values))
+    return bands._replace(has_alpha=False) if header.format == "psd" else bands
 
 
-def read_values(data: bytes, format: str) -> SourceRaster:
-    """Like `decode_raster`, but a palette gives its indexes and one bit gives 0 or 1."""
-    with _opened(data, format) as image:
-        _load(image)
-        if image.mode in ("P", "L", "1"):
-            values = np.array(image)
-            return with_channel_axis(
-                values.view(np.uint8).clip(0, 1) if image.mode == "1" else values
-            )
-        if image.mode == "I":
-            return _as_16_bit(np.array(image).clip(-1, 0xFFFF))
-    return decode_raster(data, format)
+def decode_tiff(data: bytes, page: int, *, is_subsampled: bool) -> NDArray[Any]:
+    """Returns the upright samples. Grey is at least 8 bits from black, and YCbCr and Lab are RGB."""
+    # Pillow reads uncompressed samples itself, and knows of no subsampling.
+    with (
+        _ALL_BY_LIBTIFF if is_subsampled else contextlib.nullcontext(),
+        _opened(data, "tiff") as image,
+    ):
+        image.seek(page)
+        # Pillow holds a TIFF to its own pixel limit here, unless the memory is there already.
+        if image.width * image.height > (Image.MAX_IMAGE_PIXELS or np.inf):
+            turn = structure.known_orientation(image.getexif().get(structure.ORIENTATION_TAG))
+            image.im = Image.new(image.mode, structure.upright_size(*image.size, turn)).im
+        image.load()
+        mode = {"1": "L", "YCbCr": "RGB", "LAB": "RGB"}.get(image.mode)
+        values = np.array(image.convert(mode) if mode else image)
+    return with_channel_axis(values.astype(values.dtype.newbyteorder("="), copy=False))
 
 
 def decode_jpeg_leniently(data: bytes, channels: int) -> Raster:
@@ -61,30 +81,19 @@ def decode_jpeg_leniently(data: bytes, channels: int) -> Raster:
         return with_channel_axis(np.array(image.convert(mode)))
 
 
-def _tiff_orientation(image: Image.Image) -> int:
-    return structure.known_orientation(image.getexif().get(structure.ORIENTATION_TAG))
+def _decoded_mode(image: Image.Image) -> str:
+    return ("L" if image.mode in _GREY_MODES else "RGB") + (
+        "A" if image.has_transparency_data else ""
+    )
 
 
-def _deep_raster(image: Image.Image) -> SourceRaster:
-    # Pillow gives a 16-bit PGM the mode of 32-bit integers.
-    if not (image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")):
-        raise BadRowError(
-            "unsupported",
-            "signed, 32-bit and float samples have no set range; save it with 8 or 16 bits",
-        )
-    return _as_16_bit(np.array(image))
-
-
-def _as_16_bit(values: SourceRaster) -> SourceRaster:
-    return values.astype(np.uint16)[..., np.newaxis]
-
-
-def _load(image: Image.Image) -> None:
-    # Pillow holds a TIFF to its own pixel limit here, unless the memory is there already.
-    if image.format == "TIFF" and image.width * image.height > (Image.MAX_IMAGE_PIXELS or np.inf):
-        stored = structure.upright_size(*image.size, _tiff_orientation(image))  # turned back
-        image.im = Image.new(image.mode, stored).im
-    image.load()
+def _count_frames(image: Image.Image) -> int:
+    try:
+        return int(getattr(image, "n_frames", 1))
+    except MemoryError:
+        raise
+    except Exception:  # a GIF is damaged after its first frame, which is all that is read
+        return 2
 
 
 @contextlib.contextmanager
@@ -106,10 +115,16 @@ def _opened(data: bytes, format: str) -> Iterator[ImageFile.ImageFile]:
     except Image.DecompressionBombError:
         raise BadRowError("too_large", f"a frame of the {name} has too many pixels") from None
     except Exception as error:  # on damaged files, the readers raise nearly every kind
-        if "truncated" in str(error).lower() or "not enough" in str(error):
-            raise BadRowError("truncated", f"the {name}'s picture data is cut short") from None
-        require_room(pixels)
-        raise BadRowError("corrupt", f"the {name} cannot be decoded: {error}") from None
+        raise reject_for(error, format, pixels) from None
+
+
+@contextlib.contextmanager
+def _reading_with_libtiff() -> Iterator[None]:
+    before, TiffImagePlugin.READ_LIBTIFF = TiffImagePlugin.READ_LIBTIFF, True
+    try:
+        yield
+    finally:
+        TiffImagePlugin.READ_LIBTIFF = before
 
 
 @contextlib.contextmanager
@@ -127,6 +142,7 @@ def _silence_libtiff() -> None:
 
 # `catch_warnings` alone is not thread-safe.
 _QUIET = Borrowed(_without_warnings)
+_ALL_BY_LIBTIFF = Borrowed(_reading_with_libtiff)
 _silence_libtiff()
 
 

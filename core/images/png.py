@@ -13,7 +13,7 @@ from zlib_ng import zlib_ng
 from shardmill.errors import BadRowError
 from shardmill.images import structure
 from shardmill.images.libraries import is_memory_fault, require_room
-from shardmill.images.raster import SourceRaster
+from shardmill.images.raster import Bands, SourceRaster
 from shardmill.images.structure import GREY, GREY_ALPHA, PALETTE, RGB, RGBA, Png
 
 # The first column and row of each interlace pass, and its steps across and down.
@@ -35,25 +35,39 @@ def check_png(data: bytes, *, headers_only: bool) -> bool:
     return (headers_only and png.regular) or _inflate(png)[1]
 
 
-def decode_png(data: bytes) -> tuple[SourceRaster, bool]:
+def decode_png(data: bytes) -> tuple[Bands, bool]:
     """Returns grey or RGB, with alpha if any, and whether TensorFlow can read these very bytes."""
     png = structure.read_png(data, check_sums=True)
     rows, regular = _inflate(png)
     raster = _unfilter(png, rows)
     if png.colour == PALETTE:
-        return _palette(png).take(raster[..., 0], axis=0), regular
-    if png.colour in (GREY, RGB) and len(png.transparency) == 2 * raster.shape[2]:
+        return Bands.of(_palette(png).take(raster[..., 0], axis=0)), regular
+    if png.has_clear_colours:
         shown = (raster != np.frombuffer(png.transparency, ">u2")).any(axis=2)
         raster = np.dstack([raster, shown.astype(raster.dtype) * (2**png.depth - 1)])
     if png.depth < 8:
         raster *= 255 // (2**png.depth - 1)
-    return raster, regular
+    bands = Bands.of(raster)
+    if png.depth == 16 and _is_unscaled(raster, png.significant_bits):
+        bands = bands._replace(white=2**png.significant_bits - 1)
+    return bands, regular
 
 
 def read_png_values(data: bytes) -> SourceRaster:
     """Returns the numbers in the file: palette indexes, and grey levels that are not scaled."""
     png = structure.read_png(data, check_sums=True)
     return _unfilter(png, _inflate(png)[0])
+
+
+def _is_unscaled(raster: SourceRaster, bits: int) -> bool:
+    """Whether 16-bit samples hold the sensor's own numbers, of as many bits as sBIT declares.
+
+    The standard wants them scaled to the full range. That leaves the spare low bits of a picture
+    this dark at next to nothing, whichever way it is done.
+    """
+    if not 8 <= bits < 16 or raster.max() >> bits:
+        return False
+    return bool((raster % 2 ** (16 - bits)).max() > 1)
 
 
 def _inflate(png: Png) -> tuple[bytes, bool]:

@@ -16,6 +16,9 @@ ORIENTATION_TAG = 0x0112
 _BYTE_ORDERS = {b"II": "<", b"MM": ">"}
 _ENTRY_BYTES = 12
 _LONG = 4
+_PICTURES_TAG = 0xB002
+# The class of an MPO's pictures that are views of their own: stereo, panorama and multi-angle.
+_VIEW = 0x02
 
 JPEG_START = b"\xff\xd8"
 JPEG_END = b"\xff\xd9"
@@ -23,7 +26,9 @@ JPEG_END = b"\xff\xd9"
 MAX_SCANS = 256
 
 _EOI, _SOS, _JFIF, _EXIF, _ADOBE, _COMMENT = 0xD9, 0xDA, 0xE0, 0xE1, 0xEE, 0xFE
-_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_MULTI_PICTURE, _LINE_COUNT = 0xE2, 0xDC
+_LOSSLESS, _JPEG_LS = 0xC3, 0xF7
+_FRAMES = frozenset([*range(0xC0, 0xD0), _JPEG_LS]) - {0xC4, 0xC8, 0xCC}
 _SEQUENTIAL, _PROGRESSIVE, _ARITHMETIC = {0xC0, 0xC1, 0xC9}, {0xC2, 0xCA}, {0xC9, 0xCA}
 _METADATA = frozenset([*range(0xE0, 0xF0), _COMMENT])
 # Passes over what has no length field: stuffed zeros, TEM, restart markers and fill bytes.
@@ -51,21 +56,36 @@ _MAX_METADATA_BYTES = 8_000_000
 def read_orientation(exif: bytes) -> int:
     """Returns 1 to 8. A damaged block counts as upright, as it does in viewers."""
     tiff = exif.removeprefix(b"Exif\0\0")
-    order = _BYTE_ORDERS.get(tiff[:2])
-    if order is None:
-        return UPRIGHT
     try:
-        (directory,) = struct.unpack_from(f"{order}I", tiff, 4)
-        (entries,) = struct.unpack_from(f"{order}H", tiff, directory)
-        for index in range(entries):
-            entry = directory + 2 + index * _ENTRY_BYTES
-            tag, kind = struct.unpack_from(f"{order}HH", tiff, entry)
-            if tag == ORIENTATION_TAG:
-                layout = order + ("I" if kind == _LONG else "H")
-                return known_orientation(struct.unpack_from(layout, tiff, entry + 8)[0])
-    except struct.error:
-        pass
-    return UPRIGHT
+        order, entry = _find_tag(tiff, ORIENTATION_TAG)
+        (kind,) = struct.unpack_from(f"{order}H", tiff, entry + 2)
+        layout = order + ("I" if kind == _LONG else "H")
+        return known_orientation(struct.unpack_from(layout, tiff, entry + 8)[0])
+    except (KeyError, struct.error):
+        return UPRIGHT
+
+
+def _count_views(index: bytes) -> int:
+    """Takes an MPO's index. A phone lists previews, depth and gain maps there, which are no views."""
+    try:
+        order, entry = _find_tag(index, _PICTURES_TAG)
+        size, start = struct.unpack_from(f"{order}II", index, entry + 4)
+        pictures = struct.iter_unpack(f"{order}I12x", index[start : start + size])
+        return max(1, sum(kind >> 16 & 0xFF == _VIEW for (kind,) in pictures))
+    except (KeyError, struct.error):
+        return 1
+
+
+def _find_tag(tiff: bytes, tag: int) -> tuple[str, int]:
+    """Returns a block's byte order and the offset of the tag's entry, or raises KeyError."""
+    order = _BYTE_ORDERS[tiff[:2]]
+    (directory,) = struct.unpack_from(f"{order}I", tiff, 4)
+    (entries,) = struct.unpack_from(f"{order}H", tiff, directory)
+    for index in range(entries):
+        entry = directory + 2 + index * _ENTRY_BYTES
+        if struct.unpack_from(f"{order}H", tiff, entry)[0] == tag:
+            return order, entry
+    raise KeyError(tag)
 
 
 def known_orientation(value: object) -> int:
@@ -91,21 +111,39 @@ class Jpeg(NamedTuple):
     arithmetic: bool
     single_scan: bool
     scan_offset: int
+    bits: int
+    # "jpeg", or the name of a kind that the usual decoders do not read.
+    format: str
+    views: int
 
 
 def read_jpeg(data: bytes) -> Jpeg:
-    kind, fields, orientation = 0, b"", UPRIGHT
+    kind, fields, orientation, views = 0, b"", UPRIGHT, 1
     for marker, start, end in _segments(data):
         if marker in _FRAMES and not kind:
             kind, fields = marker, data[start:end]
         elif marker == _EXIF and orientation == UPRIGHT and data.startswith(b"Exif\0\0", start):
             orientation = read_orientation(data[start:end])
+        elif marker == _MULTI_PICTURE and data.startswith(b"MPF\0", start):
+            views = _count_views(data[start + 4 : end])
         elif marker == _SOS:
-            width, height, components = _parse_frame(kind, fields)
+            width, height, components, bits, format = _parse_frame(kind, fields)
+            if not height and any(each == _LINE_COUNT for each, _, _ in _segments(data)):
+                raise _unsupported_jpeg("a JPEG that gives its height after its picture")
             progressive, arithmetic = kind in _PROGRESSIVE, kind in _ARITHMETIC
             single = not progressive and end > start and data[start] == len(components)
             return Jpeg(
-                width, height, orientation, components, progressive, arithmetic, single, end
+                width,
+                height,
+                orientation,
+                components,
+                progressive,
+                arithmetic,
+                single,
+                end,
+                bits,
+                format,
+                views,
             )
     raise BadRowError("truncated", "the JPEG ends before its picture data")
 
@@ -162,17 +200,23 @@ def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
         yield marker, at + 2, end
 
 
-def _parse_frame(kind: int, fields: bytes) -> tuple[int, int, bytes]:
+def _parse_frame(kind: int, fields: bytes) -> tuple[int, int, bytes, int, str]:
     if len(fields) < 6 or len(fields) != 6 + 3 * fields[5]:
         raise BadRowError("corrupt", "the JPEG's frame header is missing or damaged")
     bits, height, width, count = struct.unpack_from(">BHHB", fields)
-    if kind not in _SEQUENTIAL and kind not in _PROGRESSIVE:
-        raise BadRowError("unsupported", "a lossless or hierarchical JPEG; convert it to PNG")
-    if bits != 8 or count not in (1, 3, 4):
-        raise BadRowError(
-            "unsupported", f"a JPEG with {count} channels of {bits} bits; convert it to PNG"
-        )
-    return width, height, fields[6::3]
+    if kind in _SEQUENTIAL or kind in _PROGRESSIVE:
+        format = {8: "jpeg", 12: "jpeg12"}.get(bits)
+    elif kind in (_LOSSLESS, _JPEG_LS):
+        format = ("ljpeg" if kind == _LOSSLESS else "jls") if 2 <= bits <= 16 else None
+    else:
+        raise _unsupported_jpeg("a hierarchical JPEG, or a lossless one with arithmetic coding,")
+    if format is None or count not in ((1, 3, 4) if format == "jpeg" else (1, 3)):
+        raise _unsupported_jpeg(f"a JPEG with {count} channels of {bits} bits")
+    return width, height, fields[6::3], bits, format
+
+
+def _unsupported_jpeg(kind: str) -> BadRowError:
+    return BadRowError("unsupported", f"{kind} cannot be read; convert it to PNG")
 
 
 def _tidy_fields(marker: int, fields: bytes, jpeg: Jpeg) -> bytes | None:
@@ -202,6 +246,16 @@ class Png:
     compressed: list[memoryview] = field(default_factory=list)
     # Whether the chunks are laid out as libpng, and so TensorFlow, demands.
     regular: bool = True
+    frames: int = 1
+    # What sBIT declares, or 0.
+    significant_bits: int = 0
+
+    @property
+    def has_clear_colours(self) -> bool:
+        """Whether a tRNS chunk applies."""
+        if self.colour == PALETTE:
+            return bool(self.transparency)
+        return self.colour in (GREY, RGB) and len(self.transparency) == 2 * CHANNELS[self.colour]
 
 
 def read_png(data: bytes, *, check_sums: bool) -> Png:
@@ -284,5 +338,11 @@ def _take_chunk(png: Png, kind: bytes, fields: memoryview) -> None:
             png.palette = png.palette or bytes(fields)
         case b"tRNS":
             png.transparency = bytes(fields)
+        case b"sBIT":
+            png.significant_bits = max(fields, default=0)
+        case b"acTL" if not png.compressed:
+            png.frames = int.from_bytes(fields[:4]) + 1
+        case b"fcTL" if not png.compressed:  # the still picture is the animation's first frame
+            png.frames = max(png.frames - 1, 1)
         case b"eXIf":
             png.orientation = read_orientation(bytes(fields))
