@@ -38,7 +38,7 @@ def decode(data: bytes, header: Header, *, indexes: bool) -> Bands:
             values = imagecodecs.jpegls_decode(data)
         else:
             values = imagecodecs.jpeg8_decode(data)
-            # A whole picture never reads what follows it; a cut one does, and comes out differently.
+            # A whole picture never reads what follows it; a cut one comes out differently.
             padded = data[:end] + bytes(range(1, 255)) + JPEG_END
             if not jpeg.arithmetic and not np.array_equal(values, imagecodecs.jpeg8_decode(padded)):
                 raise cut_short(header.format)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.images.bands import bands_of, without_premultiplication
-from shardmill.images.boxes import ends_inside_a_box
+from shardmill.images.boxes import ends_inside_a_box, find_boxes
 from shardmill.images.formats import Header, unsupported
 from shardmill.images.libraries import decoding
 from shardmill.images.raster import Bands
@@ -46,4 +46,20 @@ def _opened(data: bytes, header: Header | None = None) -> Iterator[Any]:
             "HEIC", "install its decoder with pip install 'shardmill[heic]'"
         ) from None
     with decoding("heic", header, is_cut=lambda: ends_inside_a_box(data)):
+        _check_item_names(data)
         yield pi_heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=False, hdr_to_16bit=False)
+
+
+def _check_item_names(data: bytes) -> None:
+    """pi-heif crashes on an item whose type is not UTF-8."""
+    for meta, meta_end in find_boxes(data, b"meta"):
+        for items, items_end in find_boxes(data, b"iinf", meta + 4, meta_end):
+            # Each box starts with its version, on which the size of its numbers depends.
+            first = items + (8 if data[items] else 6)
+            for item, end in find_boxes(data, b"infe", first, items_end):
+                if not _is_text(data[item + (10 if data[item] > 2 else 8) : end]):
+                    raise ValueError("the type of one of its items is damaged")
+
+
+def _is_text(field: bytes) -> bool:
+    return field.decode(errors="ignore").encode() == field

@@ -21,16 +21,11 @@ def describe(data: bytes, format: str) -> Header:
     with decoding(format, is_cut=lambda: _is_cut(data)):
         start, declared = _read_boxes(data)
         right, bottom, left, top, count = _SIZES.unpack_from(data, start)
-        components = _components(data, start)
-        if len(set(components)) > 1 or components[0][1:] != (1, 1):
-            raise unsupported("a JPEG 2000 whose bands differ in their size or their bits")
-        if (space := _colour_space(declared)) not in (
-            None,
-            _RGB,
-            _GREY,
-            _YCC,
-        ) or b"pclr" in declared:
+        space = _colour_space(declared)
+        if space not in (None, _RGB, _GREY, _YCC) or b"pclr" in declared:
             raise unsupported("a JPEG 2000 with a palette, or in another colour space than RGB")
+        if len({kind for kind, _, _ in _components(data, start)}) > 1:
+            raise unsupported("a JPEG 2000 whose bands differ in their bits")
         grey = space == _GREY or count < 3
         lossy = is_lossy(data)
         return Header(
@@ -68,7 +63,7 @@ def _read_boxes(data: bytes) -> tuple[int, dict[bytes, bytes]]:
         return 0, declared
     for kind, start, end in boxes(data):
         if kind == b"jp2h":
-            for inner, first, last in boxes(data[:end], start):
+            for inner, first, last in boxes(data, start, end):
                 declared.setdefault(inner, data[first:last])
         elif kind == b"jp2c" and data.startswith(_START, start):
             return start, declared

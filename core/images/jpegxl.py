@@ -1,9 +1,9 @@
-"""Reads JPEG XL. imagecodecs tells nothing of a file before decoding it, so its header is read here."""
+"""Reads JPEG XL, and its header too, of which imagecodecs tells nothing."""
 
 import imagecodecs
 
 from shardmill.images.bands import bands_of, spread, without_premultiplication
-from shardmill.images.boxes import boxes
+from shardmill.images.boxes import boxes, find_boxes
 from shardmill.images.formats import Header, unsupported
 from shardmill.images.libraries import decoding
 from shardmill.images.raster import Bands
@@ -97,7 +97,7 @@ def _read_header(data: bytes) -> tuple[Header, int, bool]:
         raise unsupported("a JPEG XL with further bands")
     is_premultiplied = bool(extra_channels) and _read_alpha(fields)
     # Lossy coding has a colour space of its own, except where it keeps a JPEG's coefficients.
-    lossy = bool(fields.take()) or any(kind == b"jbrd" for kind, _, _ in boxes(data))
+    lossy = bool(fields.take()) or bool(find_boxes(data, b"jbrd"))
     grey = False
     if not fields.take():  # the colours are not sRGB
         fields.take()

@@ -53,22 +53,25 @@ def decode(data: bytes, header: Header, *, indexes: bool) -> Bands:
     return bands._replace(has_alpha=False) if header.format == "psd" else bands
 
 
-def decode_tiff(data: bytes, page: int, *, is_subsampled: bool) -> NDArray[Any]:
-    """Returns the upright samples. Grey is at least 8 bits from black, and YCbCr and Lab are RGB."""
-    # Pillow reads uncompressed samples itself, and knows of no subsampling.
-    with (
-        _ALL_BY_LIBTIFF if is_subsampled else contextlib.nullcontext(),
-        _opened(data, "tiff") as image,
-    ):
+def decode_tiff(data: bytes, page: int, *, needs_libtiff: bool) -> NDArray[Any]:
+    """Returns the upright samples. Grey has 8 or 16 bits from black, and YCbCr has become RGB."""
+    reader = _ALL_BY_LIBTIFF if needs_libtiff else contextlib.nullcontext()
+    with reader, _opened(data, "tiff") as image:
         image.seek(page)
         # Pillow holds a TIFF to its own pixel limit here, unless the memory is there already.
         if image.width * image.height > (Image.MAX_IMAGE_PIXELS or np.inf):
             turn = structure.known_orientation(image.getexif().get(structure.ORIENTATION_TAG))
             image.im = Image.new(image.mode, structure.upright_size(*image.size, turn)).im
         image.load()
-        mode = {"1": "L", "YCbCr": "RGB", "LAB": "RGB"}.get(image.mode)
+        mode = {"1": "L", "YCbCr": "RGB"}.get(image.mode)
         values = np.array(image.convert(mode) if mode else image)
     return with_channel_axis(values.astype(values.dtype.newbyteorder("="), copy=False))
+
+
+def lab_to_rgb(lab: Raster) -> Raster:
+    """Takes a and b as signed bytes."""
+    height, width, _ = lab.shape
+    return np.array(Image.frombytes("LAB", (width, height), lab.tobytes()).convert("RGB"))
 
 
 def decode_jpeg_leniently(data: bytes, channels: int) -> Raster:

@@ -66,7 +66,7 @@ def read_orientation(exif: bytes) -> int:
 
 
 def _count_views(index: bytes) -> int:
-    """Takes an MPO's index. A phone lists previews, depth and gain maps there, which are no views."""
+    """Takes an MPO's index. A phone's previews, depth maps and gain maps are no views."""
     try:
         order, entry = _find_tag(index, _PICTURES_TAG)
         size, start = struct.unpack_from(f"{order}II", index, entry + 4)
@@ -340,9 +340,7 @@ def _take_chunk(png: Png, kind: bytes, fields: memoryview) -> None:
             png.transparency = bytes(fields)
         case b"sBIT":
             png.significant_bits = max(fields, default=0)
-        case b"acTL" if not png.compressed:
-            png.frames = int.from_bytes(fields[:4]) + 1
-        case b"fcTL" if not png.compressed:  # the still picture is the animation's first frame
-            png.frames = max(png.frames - 1, 1)
+        case b"fcTL" if png.compressed:  # an earlier one is the still picture's own
+            png.frames += 1
         case b"eXIf":
             png.orientation = read_orientation(bytes(fields))

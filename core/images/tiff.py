@@ -92,7 +92,6 @@ def decode(data: bytes, header: Header, *, indexes: bool) -> Bands:
         meaning = _meaning(page)
         if _suits_libtiff(page):
             values = _decode_with_libtiff(data, page)
-            meaning = _RGB if meaning == _LAB else meaning
         else:
             values = _upright(_decode_with_tifffile(data, page), header.orientation)
         bits = page.bitspersample if isinstance(page.bitspersample, int) else 8
@@ -222,7 +221,7 @@ def _check_readable(page: TiffPage) -> None:
             raise unsupported(kind, "save it with LZW or deflate")
         is_converted = page.compression in _JPEGS and page.shaped[-1] == 3
         if _meaning(page) == _YCBCR and not is_converted:
-            raise unsupported("a TIFF in YCbCr with alpha or more than 8 bits", "save it as RGB")
+            raise unsupported("this kind of TIFF in YCbCr", "save it as RGB")
     # A volume is decoded whole, and a tile may be larger than its picture.
     if max(page.size, math.prod(page.chunks)) * page.dtype.itemsize > MAX_DECODED_BYTES:
         limit = f"{MAX_DECODED_BYTES >> 30} GiB"
@@ -242,7 +241,9 @@ def _suits_libtiff(page: TiffPage) -> bool:
     if is_sparse or page.imagedepth > 1 or page.sampleformat != tifffile.SAMPLEFORMAT.UINT:
         return False
     extras = (2,) if (meaning, page.samplesperpixel) == (_RGB, 4) else ()
-    return meaning == _YCBCR or (
+    if meaning == _YCBCR:
+        return page.compression in {*_LIBTIFF_CODINGS, COMPRESSION.LZMA, COMPRESSION.ZSTD}
+    return (
         meaning == page.photometric
         and page.extrasamples == extras
         and page.planarconfig == tifffile.PLANARCONFIG.CONTIG
@@ -251,9 +252,11 @@ def _suits_libtiff(page: TiffPage) -> bool:
 
 
 def _decode_with_libtiff(data: bytes, page: TiffPage) -> NDArray[Any]:
-    """Returns the upright samples as the file has them, but YCbCr and Lab as RGB."""
-    is_subsampled = page.photometric == _YCBCR and sum(page.databytecounts) < page.size
-    values = pillow.decode_tiff(data, page.index, is_subsampled=is_subsampled)
+    """Returns the upright samples as the file has them, but YCbCr as RGB."""
+    # Pillow reads uncompressed samples itself, but YCbCr only if each pixel has its three in a row.
+    is_plain = page.shaped[-1] == 3 and sum(page.databytecounts) >= page.size
+    needs_libtiff = page.photometric == _YCBCR and page.compression == 1 and not is_plain
+    values = pillow.decode_tiff(data, page.index, needs_libtiff=needs_libtiff)
     if page.photometric == _WHITE_IS_ZERO:
         values = ~values
     if page.bitspersample < 8 and page.photometric != _PALETTE:
@@ -329,12 +332,13 @@ def _from_cmyk(inks: NDArray[Any], white: int | None) -> NDArray[Any]:
 def _from_lab(values: NDArray[Any], *, is_signed: bool) -> NDArray[Any]:
     if values.dtype not in (np.uint8, np.uint16):
         raise unsupported("a TIFF in Lab with signed, 32-bit or float samples", "save it as RGB")
-    unit = 256 ** (values.itemsize - 1)
+    if values.dtype == np.uint8:
+        return pillow.lab_to_rgb(
+            values if is_signed else values ^ np.array([0, 128, 128], np.uint8)
+        )
     lab = values.astype(np.float32)
-    lab[..., 0] *= 100 / (256 * unit - 1 if is_signed else 255 * unit)
-    lab[..., 1:] = (
-        (lab[..., 1:] / unit + 128) % 256 - 128 if is_signed else lab[..., 1:] / unit - 128
-    )
+    lab[..., 0] *= 100 / (0xFFFF if is_signed else 0xFF00)
+    lab[..., 1:] = values[..., 1:].astype(np.int16) / 256 if is_signed else lab[..., 1:] / 256 - 128
     profiles = imagecodecs.cms_profile("lab4"), imagecodecs.cms_profile("srgb")
     return imagecodecs.cms_transform(
         lab, *profiles, colorspace="lab", outcolorspace="rgb", outdtype=values.dtype
