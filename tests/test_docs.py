@@ -35,7 +35,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for language, block in blocks(page):
         if language == "sh":
             run_commands(block)
-        elif language == "python" and (file := re.match(r"# (\w+\.py)\n", block)):
+        elif file := re.match(r"# (\w+\.(py|yaml))\n", block):
             (tmp_path / file[1]).write_text(block)
         elif language == "python" and not OTHER_FRAMEWORKS.search(block):
             exec(block, names)

@@ -221,6 +221,11 @@ class Feature(Settings):
     def needs_pixels(self) -> bool:
         return False
 
+    @property
+    def annotates(self) -> bool:
+        """Whether `annotation` is worth calling for every row."""
+        return type(self).annotation is not Feature.annotation
+
     def blob_name(self, key: str) -> str:
         """The name of the row's blob that it reads, if it reads one."""
         return key

@@ -77,13 +77,15 @@ class Layout:
     def annotations(
         self, sample: Sample, images: ImageSettings, picture: Picture
     ) -> dict[str, Annotation]:
+        if not self._annotated:
+            return {}
         ingredients = Ingredients(sample.row, images, picture, sample.arrays)
         drawn = ((f.key, f.feature.annotation(f, ingredients)) for f in self._annotated)
         return {key: annotation for key, annotation in drawn if annotation is not None}
 
     @cached_property
     def _annotated(self) -> list[Field]:
-        return [f for f in self.fields if type(f.feature).annotation is not Feature.annotation]
+        return [field for field in self.fields if field.feature.annotates]
 
     def encode(
         self, sample: Sample, images: ImageSettings

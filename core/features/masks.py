@@ -76,10 +76,8 @@ class MaskFeature(EncodedFeature):
     def format_version(self, field: Field) -> int:
         return 2 if self.size else super().format_version(field)
 
-    def annotation(self, field: Field, ingredients: Ingredients) -> ClassMask | Trail | None:
+    def annotation(self, field: Field, ingredients: Ingredients) -> ClassMask | Trail:
         turn = ingredients.picture.turn
-        if not self.column:
-            return None
         return images.annotations.Trail(turn) if self.size else self._open(field, ingredients)
 
     def encode(self, field: Field, ingredients: Ingredients) -> bytes:

@@ -82,6 +82,8 @@ class PhotoFeature(PictureFeature):
 
     def settings(self, spec: ImageSettings) -> ImageSettings:
         """The spec's, under its own. A range that was meant for another depth does not pass."""
+        if not (self.size or self.column):
+            return spec
         return spec._replace(
             resize=self.size or spec.resize,
             filter=self.filter or spec.filter,
@@ -90,8 +92,8 @@ class PhotoFeature(PictureFeature):
             range=self.range or (None if self.depth else spec.range),
         )
 
-    def annotation(self, field: Field, ingredients: Ingredients) -> Trail | None:
-        return images.annotations.Trail(ingredients.picture.turn) if self.column else None
+    def annotation(self, field: Field, ingredients: Ingredients) -> Trail:
+        return images.annotations.Trail(ingredients.picture.turn)
 
     def _settle(self, key: str, context: Context) -> tuple[str, Shape]:
         """Gives the dtype and the shape."""
@@ -167,8 +169,8 @@ class ImageFeature(PhotoFeature, _CompressedFeature):
     def lay_out(self, key: str, context: Context) -> list[Field]:
         (dtype, shape), options = self._settle(key, context), context.images
         form = Form.of(self._origin(key, context).settings(options))
-        # The spec's format is for photos, and does not bind an image with a form of its own.
-        format = self.format or (None if self.depth or self.channels else options.format)
+        # The spec's format is for photos, and does not bind an image with a depth of its own.
+        format = self.format or (None if self.depth else options.format)
         may_be_png = fits_png(dtype, shape[2])
         may_be_jpeg = dtype == "uint8" and shape[2] in (1, 3)
         if format and not (may_be_jpeg if format == "jpeg" else may_be_png):

@@ -32,6 +32,10 @@ class PictureFeature(Feature):
     role: ClassVar[Role | None] = "input"
     summary: ClassVar[Summary | None] = "photo"
 
+    @property
+    def annotates(self) -> bool:
+        return bool(self.file_columns)
+
     def format_version(self, field: Field) -> int:
         is_ordinary = field.dtype == "uint8" and field.shape[2] in (1, 3)
         return 1 if is_ordinary and not self.file_columns else 2

@@ -43,7 +43,7 @@ class Geometry(NamedTuple):
         orientation: the EXIF turn that makes it `upright`.
         left, top, kept: the part of that which is kept.
         resized: the size that this part is given.
-        canvas: what it is then centred on.
+        canvas, margins: what it is then put on, and how far from its left and top edges.
     """
 
     orientation: int
@@ -53,6 +53,7 @@ class Geometry(NamedTuple):
     kept: Size
     resized: Size
     canvas: Size
+    margins: tuple[int, int] = (0, 0)
 
     @classmethod
     def turn(cls, orientation: int, upright: Size) -> "Geometry":
@@ -64,7 +65,7 @@ class Geometry(NamedTuple):
         if self.kept != self.upright:
             width, height = self.kept
             pixels = pixels[self.top : self.top + height, self.left : self.left + width]
-        return pad(_resize(pixels, self.resized, filter), self.canvas)
+        return _pad(_resize(pixels, self.resized, filter), self)
 
 
 def size_of(pixels: Raster) -> Size:
@@ -93,7 +94,8 @@ def place(source: Size, size: Size, fit: Fit) -> Geometry:
             "use a smaller --resize or another --fit",
         )
     left, top = (source.width - kept.width) // 2, (source.height - kept.height) // 2
-    return Geometry(UPRIGHT, source, left, top, kept, resized, canvas)
+    margins = (canvas.width - resized.width) // 2, (canvas.height - resized.height) // 2
+    return Geometry(UPRIGHT, source, left, top, kept, resized, canvas, margins)
 
 
 def place_alike(source: Size, size: Size, fit: Fit, other: Geometry) -> Geometry:
@@ -107,19 +109,19 @@ def place_alike(source: Size, size: Size, fit: Fit, other: Geometry) -> Geometry
     left, top = (n * source.width // other.upright.width for n in (other.left, other.top))
     kept = _scaled(other.kept, source.width, other.upright.width)
     resized = _scaled(other.resized, own.canvas.width, other.canvas.width)
-    return own._replace(left=left, top=top, kept=kept, resized=resized)
+    across, down = (n * own.canvas.width // other.canvas.width for n in other.margins)
+    return Geometry(UPRIGHT, source, left, top, kept, resized, own.canvas, (across, down))
 
 
 def _ratio(size: Size) -> Fraction:
     return Fraction(*size)
 
 
-def pad(pixels: Raster, canvas: Size) -> Raster:
-    """Centres pixels on a canvas of zeros."""
-    height, width, channels = pixels.shape
+def _pad(pixels: Raster, geometry: Geometry) -> Raster:
+    """Puts pixels on the canvas, which is 0."""
+    (height, width, channels), canvas, (left, top) = pixels.shape, geometry.canvas, geometry.margins
     if (width, height) == canvas:
         return pixels
-    left, top = (canvas.width - width) // 2, (canvas.height - height) // 2
     padded = np.zeros((canvas.height, canvas.width, channels), pixels.dtype)
     padded[top : top + height, left : left + width] = pixels
     return padded
@@ -191,7 +193,7 @@ def fit_scaled(pixels: Raster, scale: int, orientation: int, geometry: Geometry)
     That area starts and ends between scaled pixels. Rounding it to whole ones, as a plain resize
     would, shifts the picture enough to cost more than the scaled decode itself does.
     """
-    _, source, left, top, kept, resized, canvas = geometry
+    _, source, left, top, kept, resized, *_ = geometry
     left += -source.width % scale if orientation in _PARTIAL_LEFT else 0
     top += -source.height % scale if orientation in _PARTIAL_TOP else 0
     across, down = kept.width / resized.width / scale, kept.height / resized.height / scale
@@ -202,7 +204,7 @@ def fit_scaled(pixels: Raster, scale: int, orientation: int, geometry: Geometry)
     )
     flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
     sampled = cv2.warpAffine(averages, centres, resized, flags=flags, borderMode=edges)
-    return pad(with_channel_axis(sampled), canvas)
+    return _pad(with_channel_axis(sampled), geometry)
 
 
 def _box(width: float) -> NDArray[np.float64]:

@@ -25,7 +25,7 @@ _SAMPLED_PIXELS = 128 * 128
 _FEW_LEVELS = 64
 _NEARLY_BLACK = 16
 # The user chose the range, so it has to do more harm before that is questioned.
-_FEW_LEVELS_IN_RANGE = 16
+_FEW_LEVELS_IN_RANGE = 32
 _MOSTLY_WHITE = 0.9
 
 

@@ -24,15 +24,15 @@ class Dot(NamedTuple):
     y: float
 
     def warped(self, geometry):
-        orientation, upright, left, top, kept, resized, canvas = geometry
+        orientation, upright, left, top, kept, resized, _, margins = geometry
         x, y = (self.y, self.x) if orientation > 4 else self
         x = upright.width - x if orientation in (2, 3, 6, 7) else x
         y = upright.height - y if orientation in (3, 4, 7, 8) else y
         if not (0 <= x - left < kept.width and 0 <= y - top < kept.height):
             raise BadRowError("bad_value", "the dot is cropped away")
         return Dot(
-            (x - left) * resized.width / kept.width + (canvas.width - resized.width) // 2,
-            (y - top) * resized.height / kept.height + (canvas.height - resized.height) // 2,
+            (x - left) * resized.width / kept.width + margins[0],
+            (y - top) * resized.height / kept.height + margins[1],
         )
 
 

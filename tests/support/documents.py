@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from support.builds import shardmill
+from support.image_samples import saved, texture, tiff
 from support.photos import class_folders, draw, manifest, write_image
 
 # A block that imports one of these is left to tests/interop.
@@ -34,6 +35,23 @@ def lay_out_files(folder):
     (folder / "list_eval_partition.txt").write_text("000001.jpg 0\n")
     maps = np.random.default_rng(0).random((20, 4, 4, 1))
     np.savez(folder / "maps.npz", factorData=maps, out_matrixData=maps, out_class=np.arange(20) % 2)
+    lay_out_deep_images(folder)
+
+
+def lay_out_deep_images(folder):
+    ramp = np.linspace(0, 4095, 32 * 32).astype(np.uint16).reshape(32, 32, 1)
+    files = {
+        "scans/a.png": saved(ramp, "PNG"),
+        "tiles/a.tif": tiff(ramp.repeat(13, axis=2)),
+        "pair/small.png": saved(texture(32, 32), "PNG"),
+        "pair/large.png": saved(texture(128, 128), "PNG"),
+        "pair/parts.png": saved(ramp // 1024, "PNG"),
+        "pairs.csv": b"image,large,depth,parts\n"
+        b"pair/small.png,pair/large.png,scans/a.png,pair/parts.png\n",
+    }
+    for name, data in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(data)
 
 
 def run_commands(block):

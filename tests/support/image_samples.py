@@ -7,6 +7,7 @@ import zlib
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from shardmill.errors import BadRowError
@@ -64,3 +65,13 @@ def tensorflow_pixels(data, channels=3):
     if data.startswith(b"\xff\xd8"):
         return tf.io.decode_jpeg(data, channels, dct_method="INTEGER_ACCURATE").numpy()
     return tf.io.decode_image(data, channels).numpy()
+
+
+def tiff(values, photometric="minisblack", **settings):
+    """Takes (height, width, bands)."""
+    file = io.BytesIO()
+    if values.shape[2] > 1:
+        settings["planarconfig"] = "contig"
+    plain = values if values.shape[2] > 1 else values[..., 0]
+    tifffile.imwrite(file, plain, photometric=photometric, **settings)
+    return file.getvalue()

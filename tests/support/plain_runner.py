@@ -55,19 +55,19 @@ class PlainRunner:
         plan = dataclasses.replace(plan, unit_keys=frozenset(unit.head.key for unit in units))
         refuse_taken_names(plan, workspace)
         earlier = open_workspace(plan, workspace)
-        receipts = [_write(unit, earlier, job.spec, workspace) for unit in units]
+        receipts = [_write(unit, earlier, job.spec.image_settings, workspace) for unit in units]
         entries = (load_entries(receipt, workspace) for receipt in receipts)
         account_for_rejects(plan, entries, RejectLimit.parse(job.max_rejects), workspace)
         shards = [join_shard(each, workspace) for each in pack_shards(plan, receipts, workspace)]
         self._commit(revise.Revision.of(plan, shards), workspace)
 
 
-def _write(unit, earlier, spec, workspace):
+def _write(unit, earlier, options, workspace):
     left, receipts = resume_unit(unit, earlier.get(unit.head.key, ()), workspace)
     if left:
         writer = PieceWriter(workspace, _Sink())
         for sample in load_rows(left.rows.to_pylist(), left.blobs, left.slots()):
-            sample = resize_sample(decode_sample(sample, spec, False), spec)
-            receipts += writer.write(serialize_sample(sample, spec))
+            sample = resize_sample(decode_sample(sample, options, False), options)
+            receipts += writer.write(serialize_sample(sample, options))
         receipts += writer.close()
     return settle_unit(receipts, workspace, _Sink())
