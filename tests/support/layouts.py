@@ -59,6 +59,8 @@ LAYOUTS = {
     "pixels": _pixels("bytes"),
     "integer pixels": _pixels("int64"),
     "arrays": arrays,
+    "16 bits": lambda folder: labelled(folder, "abc", depth=16, range="0,255", channels=4),
+    "floats": lambda folder: labelled(folder, "abc", depth="float", resize="8x6"),
 }
 
 
