@@ -27,7 +27,8 @@ def describe(data: bytes, format: str) -> Header:
         if len({kind for kind, _, _ in _components(data, start)}) > 1:
             raise unsupported("a JPEG 2000 whose bands differ in their bits")
         grey = space == _GREY or count < 3
-        lossy = is_lossy(data)
+        # The other wavelet is reversible. Whether its data was then thinned out does not show.
+        lossy = data[data.index(_CODING_STYLE, start + _SIZES.size) + 13] == 0
         return Header(
             format,
             right - left,
@@ -49,11 +50,6 @@ def decode(data: bytes, header: Header, *, indexes: bool) -> Bands:
     if _role(declared, bands.colours) == _PREMULTIPLIED_ALPHA:
         bands = without_premultiplication(bands)
     return bands if indexes else spread(bands)
-
-
-def is_lossy(data: bytes) -> bool:
-    """Goes by the wavelet. Whether the data of the reversible one was thinned out does not show."""
-    return data[data.index(_CODING_STYLE, _read_boxes(data)[0] + _SIZES.size) + 13] == 0
 
 
 def _read_boxes(data: bytes) -> tuple[int, dict[bytes, bytes]]:

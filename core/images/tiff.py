@@ -12,6 +12,7 @@ import math
 import re
 import struct
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, Literal, cast
 
 import imagecodecs
@@ -21,7 +22,7 @@ from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
 from shardmill.errors import BadRowError
-from shardmill.images import jpeg2000, jpegxl, pillow, structure
+from shardmill.images import pillow, structure
 from shardmill.images.bands import spread, white_of, without_premultiplication
 from shardmill.images.formats import (
     DEVELOP,
@@ -30,8 +31,10 @@ from shardmill.images.formats import (
     check_size,
     cut_short,
     sniff_format,
+    unreadable,
     unsupported,
 )
+from shardmill.images.header import read_header
 from shardmill.images.libraries import Borrowed, decoding, require_room
 from shardmill.images.raster import Bands
 
@@ -65,9 +68,20 @@ _ORDINARY = {
 _LIBTIFF_CODINGS = {1, 2, 3, 4, 32771, 5, 6, 7, 8, 32946, 32773, 32809}
 _JPEGS = {COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY}
 _LOSSY_CODINGS = {*_JPEGS, COMPRESSION.JPEG_2000_LOSSY, 33003, 33005}
+_OVERSIZED = "one of its strips or tiles is larger than its tags allow"
 
 
 def describe(data: bytes, format: str) -> Header:
+    try:
+        return _describe(data, format)
+    except BadRowError:
+        # DICOM leaves its first bytes free, and many files keep a TIFF header there, often stale.
+        if data.startswith(b"DICM", 128):
+            raise unreadable(data) from None
+        raise
+
+
+def _describe(data: bytes, format: str) -> Header:
     with _opened(data) as page:
         meaning, bits = _meaning(page), page.bitspersample
         orientation = structure.known_orientation(page.tags.valueof(structure.ORIENTATION_TAG))
@@ -195,19 +209,21 @@ def _first_extra(page: TiffPage) -> int | None:
 def _is_lossy(data: bytes, page: TiffPage) -> bool:
     if page.compression in _LOSSY_CODINGS:
         return True
+    return any(each.lossy_source for each in islice(_inner_headers(data, page), 1))
+
+
+def _inner_headers(data: bytes, page: TiffPage) -> Iterator[Header]:
+    """In some codings, such as JPEG and WebP, each strip or tile is an image file of its own."""
     if page.compression not in tifffile.TIFF.IMAGE_COMPRESSIONS:
-        return False
-    # These codings can be either, and each strip or tile is a file of its own.
-    start, size = max(zip(page.dataoffsets, page.databytecounts, strict=False))
-    segment = data[start : start + size]
-    match sniff_format(segment):
-        case "webp":
-            return pillow.is_lossy_webp(segment)
-        case "jp2":
-            return jpeg2000.is_lossy(segment)
-        case "jxl":
-            return jpegxl.describe(segment, "jxl").lossy_source
-    return False
+        return
+    for start, size in zip(page.dataoffsets, page.databytecounts, strict=False):
+        segment = data[start : start + size]
+        try:
+            if sniff_format(segment) in ("jpeg", "png", "webp", "jp2", "jxl"):
+                yield read_header(segment)
+        except BadRowError as error:
+            if error.reason == "too_large":  # of all else, the codec is the judge
+                raise ValueError(_OVERSIZED) from None
 
 
 def _check_readable(page: TiffPage) -> None:
@@ -273,10 +289,30 @@ def _decode_with_tifffile(data: bytes, page: TiffPage) -> NDArray[Any]:
         raise ValueError("some of its strips or tiles are missing")
     if any(start + size > len(data) for start, size in segments):
         raise cut_short("tiff")
-    # Planes, slices, rows, columns and samples, of which the first or the last is one.
-    values = page.asarray(squeeze=False, maxworkers=1)[:, 0]
-    values = np.moveaxis(values, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
+    # Such a codec takes the memory for whatever size it finds. A last strip may be filled up.
+    room = 2 * math.prod(page.chunks)
+    if any(each.width * each.height > room for each in _inner_headers(data, page)):
+        raise ValueError(_OVERSIZED)
+    try:
+        values = page.asarray(squeeze=False, maxworkers=1)
+    except RuntimeError:  # a codec's
+        if page.is_tiled or not page.imagelength % page.rowsperstrip:
+            raise
+        values = _decode_whole_strips(data, page)
+    # The axes are planes, slices, rows, columns and samples. Either the first or the last is one.
+    values = np.moveaxis(values[:, 0, : page.imagelength], 0, 2)
+    values = values.reshape(page.imagelength, page.imagewidth, -1)
     return values.astype(np.uint8) if values.dtype == bool else values
+
+
+def _decode_whole_strips(data: bytes, page: TiffPage) -> NDArray[Any]:
+    """Some writers fill up the last strip. libtiff forgives that, and tifffile does not."""
+    copy = io.BytesIO(data)
+    with TiffFile(copy, mode="r+") as file:
+        length = file.pages[page.index].aspage().tags["ImageLength"]
+        length.overwrite(page.imagelength + -page.imagelength % page.rowsperstrip)
+    with _opened(copy.getvalue()) as longer:
+        return longer.asarray(squeeze=False, maxworkers=1)
 
 
 def _upright(values: NDArray[Any], orientation: int) -> NDArray[Any]:

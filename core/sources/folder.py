@@ -54,6 +54,9 @@ class FolderSource(Source):
                 metadata.append(file)
             else:
                 (images if self.names.is_image(file) else skipped).append(file)
+        if not images and not metadata:
+            images = [f for f in skipped if self.names.is_rare_image(f) and not _is_hidden(f)]
+            skipped = sorted(set(skipped).difference(images))
         if skipped:
             remarks.notes.append(
                 f"{folder}: skipped {counted(len(skipped), 'file')} (hidden, or not images): "
@@ -70,7 +73,7 @@ class FolderSource(Source):
 
 class ImageSource(Source):
     def claims(self) -> bool:
-        return self.names.has_extension(self.location)
+        return self.names.has_extension(self.location) or self.names.is_rare_image(self.location)
 
     def check(self) -> Part:
         return self.read(Remarks())

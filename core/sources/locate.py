@@ -21,6 +21,8 @@ from shardmill.tables.cells import Cells
 from shardmill.wording import composed, excerpt, quoted
 
 _IMAGE_FORMATS = "jpe?g|jpe|jfif|png|gif|bmp|webp|tiff?|ppm|pgm|pbm|pnm|avif|heic|heif|jp2|jxl"
+# Beside the usual formats these are mostly no samples, but depth maps, artwork or a camera's copies.
+_RARE_IMAGE = re.compile(r"\.(hif|j2[ck]|jp[fx]|jls|pfm|psd|qoi|pcx|tga)\Z", re.IGNORECASE)
 # A decoder may read any file. These are only the ones that mark a table's cell as a path.
 _DECODED_FORMATS = (
     r"dcm|dicom|ima|nii|nii\.gz|nrrd|mha|svs|ndpi|czi|nd2|fits?|exr|hdr|pfm|psd|svg"
@@ -60,6 +62,10 @@ class ImageNames:
 
     def is_image(self, file: str) -> bool:
         return not _DOCUMENT.search(file) if self._has_decoder else self.has_extension(file)
+
+    def is_rare_image(self, file: str) -> bool:
+        """Whether it is taken from a folder that has no other images."""
+        return bool(_RARE_IMAGE.search(file))
 
     def stem(self, file: str) -> str:
         """An image's name without its extension. Any other file keeps its name."""

@@ -71,9 +71,9 @@ def test_unusual_subsampling_is_read_and_its_cuts_are_seen():
     assert rejection(data[: data.index(SCAN) + 30] + END).reason == "truncated"
 
 
-def test_twelve_bits_are_refused_by_name():
-    error = rejection(BASELINE.replace(b"\xff\xc0\0\x11\x08", b"\xff\xc1\0\x11\x0c"))
-    assert (error.reason, "12 bits" in error.detail) == ("unsupported", True)
+def test_a_depth_that_no_decoder_reads_is_refused_by_name():
+    error = rejection(BASELINE.replace(b"\xff\xc0\0\x11\x08", b"\xff\xc1\0\x11\x0a"))
+    assert (error.reason, "10 bits" in error.detail) == ("unsupported", True)
 
 
 def test_a_flood_of_scans_is_refused():

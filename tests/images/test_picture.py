@@ -103,7 +103,7 @@ def test_pillows_pixel_limit_is_neither_applied_nor_changed(monkeypatch):
         (b"BMW parts list, 2nd edition", "not_an_image", "BMW"),
         (b"<!DOCTYPE html><title>404", "not_an_image", "web page"),
         (b"version https://git-lfs.github.com/spec/v1", "not_an_image", "git lfs pull"),
-        (b"\0\0\0\x18ftypheic", "unsupported", "HEIC"),
+        (b"\0\0\0\x18ftypheic", "truncated", "HEIC"),
         (b"P6 60000 60000 255 ", "too_large", "60000x60000"),
         (saved(np.zeros((2, 2), np.float32), "TIFF"), "unsupported", "float"),
     ],
