@@ -18,9 +18,11 @@ def describe(data: bytes, format: str) -> Header:
     """libheif turns the picture as the container says. EXIF only repeats that, and is ignored."""
     with _opened(data) as file:
         grey = not file.mode.startswith("RGB")
+        width, height = file.size
         return Header(
             format,
-            *file.size,
+            width,
+            height,
             lossless=False,
             grey=grey,
             transparent=file.has_alpha,
@@ -33,7 +35,11 @@ def describe(data: bytes, format: str) -> Header:
 
 def decode(data: bytes, header: Header, *, indexes: bool) -> Bands:
     with _opened(data, header) as file:
-        bands = bands_of(np.array(file)[:, : file.size[0]], header)
+        image = file[file.primary_index]
+        samples = np.frombuffer(image.data, np.uint16 if header.bits > 8 else np.uint8)
+        width, height = image.size
+        rows = samples.reshape(height, -1)[:, : width * header.channels]
+        bands = bands_of(rows.reshape(height, width, header.channels).copy(), header)
         return without_premultiplication(bands) if file.premultiplied_alpha else bands
 
 
@@ -47,7 +53,10 @@ def _opened(data: bytes, header: Header | None = None) -> Iterator[Any]:
         ) from None
     with decoding("heic", header, is_cut=lambda: ends_inside_a_box(data)):
         _check_item_names(data)
-        yield pi_heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=False, hdr_to_16bit=False)
+        # To remove the rows' padding it would trust the header's depth, and overrun a damaged file.
+        yield pi_heif.open_heif(
+            io.BytesIO(data), convert_hdr_to_8bit=False, hdr_to_16bit=False, remove_stride=False
+        )
 
 
 def _check_item_names(data: bytes) -> None:

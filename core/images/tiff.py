@@ -347,7 +347,7 @@ def _as_grey_or_rgb(bands: Bands, meaning: int, page: TiffPage) -> Bands:
 def _inverted(values: NDArray[Any], white: int | None) -> NDArray[Any]:
     if white is None and values.dtype.kind != "f":
         return ~values
-    return (white or 1) - values
+    return cast(NDArray[Any], (white or 1) - values)
 
 
 def _palette(page: TiffPage) -> NDArray[np.uint8]:

@@ -73,6 +73,7 @@ DECLARED = {
     "PGM": (b"P5 1 1 1023\n\1\2" * 2, 10, 1, 2, False),
     "HEIC with a thumbnail": (heic("plain"), 8, 3, 1, True),
     "HEIC with alpha": (heic("alpha"), 8, 4, 1, True),
+    "grey HEIC": (heic("grey"), 8, 1, 1, True),
     "HEIC burst": (heic("burst"), 8, 3, 2, True),
     "lossy JPEG 2000": (saved(PIXELS, "JPEG2000", irreversible=True), 8, 3, 1, True),
     "lossy JPEG XL": (imagecodecs.jpegxl_encode(PIXELS, distance=2), 8, 3, 1, True),
@@ -197,6 +198,13 @@ def test_heic_is_turned_once_though_its_exif_repeats_the_turn():
 
 def test_a_heic_whose_item_has_a_damaged_type_is_corrupt():
     assert rejection(heic("turned").replace(b"Exif", b"E\xeaif", 1)).reason == "corrupt"
+
+
+def test_a_heic_that_claims_more_bits_than_it_holds_is_corrupt():
+    data = bytearray(heic("grey"))
+    data[data.index(b"hvcC") + 21] += 2
+    assert read_header(bytes(data)).bits == 10
+    assert rejection(bytes(data)).reason == "corrupt"
 
 
 def test_heic_without_its_decoder_names_the_extra(monkeypatch):
