@@ -7,9 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill.errors import DataError, UsageError, suggest
+from shardmill.features.arrays import ArrayFeature
 from shardmill.features.base import Field
 from shardmill.features.layout import Layout, supervised_view
-from shardmill.features.values import ArrayFeature, TextFeature
+from shardmill.features.values import TextFeature
 from shardmill.format.published import Published
 from shardmill.model.arrays import is_storable
 from shardmill.read.payloads import Order, dataset_payloads, loose_payloads
