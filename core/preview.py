@@ -70,7 +70,7 @@ def preview(manifest: Manifest, spec: Spec, functions: Functions) -> Preview:
         manifest = handle_duplicates(manifest, origins, spec.duplicates)
     manifest = assign_splits(manifest, spec)
     plan = plan_shards(manifest, spec)
-    tried = _try_rows(manifest, plan, functions) if manifest.blobs.has_images else []
+    tried = _try_rows(manifest, plan, functions) if manifest.blobs.has_files else []
     if functions.in_order:
         plan = dataclasses.replace(plan, notes=(*plan.notes, _trial_note(tried, functions)))
     record_bytes = _record_bytes(manifest, plan, tried)
@@ -93,7 +93,7 @@ def preview(manifest: Manifest, spec: Spec, functions: Functions) -> Preview:
 
 
 def _record_bytes(manifest: Manifest, plan: Plan, tried: Sequence[Entry]) -> float:
-    if not manifest.blobs.has_images:
+    if not manifest.blobs.has_files:
         keys = sum(len(field.key) + _KEY_OVERHEAD for field in plan.layout.fields)
         return FRAME_OVERHEAD + keys + manifest.blobs.array_bytes
     # Rejects take no room, and a build lists them.

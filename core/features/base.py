@@ -80,11 +80,12 @@ def shape_text(shape: Shape) -> str:
 
 @dataclass(frozen=True)
 class Context:
-    """What a feature may consult to lay itself out."""
+    """What a feature may consult to lay itself out. `earlier` is the record that is appended to."""
 
     listing: Listing
     images: ImageSettings
     features: Mapping[str, Feature]
+    earlier: Sequence[Field] = field(default=(), kw_only=True)
 
     @property
     def image_shape(self) -> Shape:
@@ -211,6 +212,11 @@ class Feature(Settings):
 
     @property
     def wants_spare_columns(self) -> bool:
+        return False
+
+    @property
+    def reads_own_array(self) -> bool:
+        """Whether it stores the .npy file that a row has in place of an image."""
         return False
 
     @property

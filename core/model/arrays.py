@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.errors import DataError
+from shardmill.wording import first_few
 
 _LARGEST_ITEM_BYTES = {"b": 1, "i": 8, "u": 8, "f": 8, "c": 16}
 
@@ -22,21 +23,28 @@ def refuse_dtype(place: str, dtype: np.dtype[Any]) -> DataError:
     )
 
 
-def check_lengths(shapes: Mapping[str, tuple[int, ...]], place: str) -> int:
+def check_lengths(shapes: Mapping[str, tuple[int, ...]], place: str, advice: str = "") -> int:
     """Returns the length that all the arrays have."""
     if scalars := [name for name, shape in shapes.items() if not shape]:
         raise DataError(
             f"{scalars[0]!r} in {place} is a scalar, not an array with a row for each record. "
-            "Leave it out, or repeat it."
+            f"Leave it out, or repeat it.{advice}"
         )
     if len({shape[0] for shape in shapes.values()}) > 1:
-        lengths = ", ".join(f"{name!r} has {shape[0]}" for name, shape in shapes.items())
-        raise DataError(f"The arrays in {place} differ in length: {lengths}. Make them equal.")
+        lengths = first_few((f"{name!r} has {shape[0]}" for name, shape in shapes.items()), 20)
+        raise DataError(
+            f"The arrays in {place} differ in length: {lengths}. Make them equal.{advice}"
+        )
     return next(iter(shapes.values()))[0]
 
 
 def check_in_memory(arrays: Mapping[str, Any]) -> int:
     """Checks a dict of arrays, and returns their length."""
+    check_types(arrays)
+    return check_lengths({name: values.shape for name, values in arrays.items()}, "the dict")
+
+
+def check_types(arrays: Mapping[str, Any]) -> None:
     if not arrays:
         raise DataError("The dict of arrays is empty. Give at least one array.")
     for name, values in arrays.items():
@@ -47,4 +55,3 @@ def check_in_memory(arrays: Mapping[str, Any]) -> int:
             raise DataError(f"{name!r} is a {kind}, not an array. Convert it with np.asarray.")
         if not (is_storable(values.dtype) or (values.dtype.kind in "SU" and values.ndim == 1)):
             raise refuse_dtype(repr(name), values.dtype)
-    return check_lengths({name: values.shape for name, values in arrays.items()}, "the dict")

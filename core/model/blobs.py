@@ -14,6 +14,8 @@ Row = Mapping[str, Any]
 
 # The names of the two blobs that make a picture. Any other is handed to the features as it is.
 IMAGE, MASK = "(image)", "(mask)"
+# The name of the .npy file that a row has in place of an image.
+ARRAY = "(array)"
 
 
 class Blob(NamedTuple):
@@ -95,8 +97,13 @@ class Blobs(NamedTuple):
     arrays: ArrayLocators
 
     @property
-    def has_images(self) -> bool:
+    def has_files(self) -> bool:
+        """Whether each row has a file of its own, and is not a row of some arrays."""
         return bool(self.images) or not self.arrays
+
+    @property
+    def has_images(self) -> bool:
+        return IMAGE in self.of("")
 
     @property
     def array_bytes(self) -> int:
@@ -109,5 +116,5 @@ class Blobs(NamedTuple):
         return sorted({"source", *(name for each in locators for name in each.columns)})
 
     def of(self, source: str) -> dict[str, Locator]:
-        images = self.images.get(source, LOOSE_FILES) if self.has_images else {}
+        images = self.images.get(source, LOOSE_FILES) if self.has_files else {}
         return {**images, **self.arrays.get(source, {})}

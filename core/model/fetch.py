@@ -235,6 +235,8 @@ def _samples(lot: _Lot, found: _Found, slots: Iterator[Slot]) -> Iterator[Sample
         data, mask = named.pop(IMAGE, b""), named.pop(MASK, None)
         if has_image:
             digest = hashing.digest(data, *named.values()) if data else None
+        elif lot.files:
+            digest = None if found.fault else hashing.digest(*named.values())
         else:
             digest = hashing.digest(*named.values(), *[repr(row[name]).encode() for name in texts])
         origin = Origin(found.stamps[position], digest, hashing.digest(mask) if mask else None)

@@ -26,6 +26,17 @@ def _parse_size(value: Any) -> Size:
     return size
 
 
+def _parse_shape(value: Any) -> Any:
+    lengths = re.split("[,x]", str(value)) if isinstance(value, str | int) else value
+    if not isinstance(lengths, list | tuple):
+        return value
+    words = [str(length).strip().lower() for length in lengths]
+    if not all(word.isdecimal() or word in ("any", "?", "none", "-1") for word in words):
+        raise ValueError("give each axis a length, or 'any' where it varies, as in any,80")
+    return tuple(int(word) if word.isdecimal() else None for word in words)
+
+
+ArrayShape = Annotated[tuple[int | None, ...], BeforeValidator(_parse_shape)]
 Names = Annotated[tuple[str, ...], BeforeValidator(parse_names)]
 ImageSize = Annotated[Size, BeforeValidator(_parse_size), PlainSerializer(str)]
 

@@ -106,7 +106,8 @@ def _check_batchable(decoded: tf.data.Dataset) -> None:
     if not all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(decoded.element_spec)):
         raise UsageError(
             "These records may differ in shape, so they cannot be batched as they are. Build with "
-            "--resize, or leave out batch_size and resize with .map before .batch."
+            "--resize, or leave out batch_size and resize with .map before .batch. For arrays, "
+            "leave out batch_size and call .padded_batch."
         )
 
 

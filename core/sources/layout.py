@@ -7,6 +7,7 @@ from shardmill.features import Feature
 from shardmill.model.blobs import MASK
 from shardmill.model.columns import COLUMN
 from shardmill.model.rows import Listing
+from shardmill.sources.array_layout import default_arrays, with_array_shape
 from shardmill.spec import Spec
 from shardmill.wording import folded
 
@@ -14,6 +15,7 @@ from shardmill.wording import folded
 def listed_features(listing: Listing, spec: Spec) -> dict[str, Feature]:
     """The spec's features or the default ones, and those that its other keys add."""
     listed: dict[str, Feature] = dict(spec.features or _default_features(listing))
+    listed = with_array_shape(listed, listing, spec)
     if spec.mask_column and MASK not in (each.blob_name(key) for key, each in listed.items()):
         _add(listed, "mask", features.MaskFeature())
     read = {name for each in listed.values() for name in each.columns_read}
@@ -49,8 +51,8 @@ def _default_features(listing: Listing) -> dict[str, Feature]:
         listed["id"] = features.TextFeature(of="id")
         if listing.label_type != "none":
             listed["label"] = features.LabelFeature()
-    for name in listing.blobs.arrays.get("", {}):
-        _add(listed, name, features.ArrayFeature(array=name if name in listed else None))
+    for name, feature in default_arrays(listing, listed):
+        _add(listed, name, feature)
     return listed
 
 

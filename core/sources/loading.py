@@ -13,7 +13,8 @@ from numpy.lib import format as npy
 
 from shardmill.errors import DataError, UsageError
 from shardmill.format.published import Published
-from shardmill.model.arrays import check_in_memory
+from shardmill.sources.array_files import ArrayFolderSource, ArrayTableSource
+from shardmill.sources.array_splits import SplitArraySource, rows_in_memory
 from shardmill.sources.arrays import ArraySource
 from shardmill.sources.classes import given_classes
 from shardmill.sources.columns import choose_columns
@@ -27,7 +28,15 @@ from shardmill.storage import paths, storage_for
 from shardmill.tables.table import Remarks, check_rows
 
 # Every kind of source. The first that claims a location reads it, and the last claims any.
-SOURCES: list[type[Source]] = [ArraySource, FolderSource, ImageSource, TableSource]
+SOURCES: list[type[Source]] = [
+    ArrayFolderSource,
+    SplitArraySource,
+    ArraySource,
+    FolderSource,
+    ImageSource,
+    ArrayTableSource,
+    TableSource,
+]
 
 
 def load_source(
@@ -39,7 +48,7 @@ def load_source(
     roles: frozenset[str] = frozenset(),
 ) -> Manifest:
     """Like `read_source`, with the spec's features laid out."""
-    return lay_out(read_source(source, spec, exclude, published, roles=roles), spec)
+    return lay_out(read_source(source, spec, exclude, published, roles=roles), spec, published)
 
 
 def read_source(
@@ -101,7 +110,7 @@ def save_source(source: Any, spec: Spec, folder: str) -> tuple[str, Spec]:
     """
     storage = storage_for(folder)
     if isinstance(source, Mapping):
-        check_rows(check_in_memory(source), "the dict", planned_here=False)
+        check_rows(rows_in_memory(source), "the dict", planned_here=False)
         path = paths.join(folder, "arrays.npz")
         with storage.create(path) as file, zipfile.ZipFile(file, "w") as archive:
             for name, values in source.items():

@@ -48,9 +48,9 @@ class NoImagesError(UsageError):
 class ImageNames:
     """Tells images by their names. `extension` is a pattern for the usual ones."""
 
-    def __init__(self, *, has_decoder: bool) -> None:
+    def __init__(self, *, has_decoder: bool, only: str = "") -> None:
         formats = f"{_IMAGE_FORMATS}|{_DECODED_FORMATS}" if has_decoder else _IMAGE_FORMATS
-        self.extension = rf"\.(?i:{formats})"
+        self.extension = rf"\.(?i:{only or formats})"
         self.plain = rf"^({_PART}/)*{_PART}{self.extension}$"
         self._ending = re.compile(self.extension + r"\Z")
         self._has_decoder = has_decoder

@@ -56,10 +56,11 @@ class Manifest(Listing):
     conflicts: tuple[str, ...] = ()
 
 
-def lay_out(manifest: Manifest, spec: Spec) -> Manifest:
+def lay_out(manifest: Manifest, spec: Spec, published: Published | None = None) -> Manifest:
     """Settles the record's keys, and trades the source's columns for what the features need."""
     listed = listed_features(manifest, spec)
-    context = Context(manifest, spec.image_settings, listed)
+    earlier = published.info.layout.fields if published else ()
+    context = Context(manifest, spec.image_settings, listed, earlier=earlier)
     fields = [field for key, each in listed.items() for field in each.lay_out(key, context)]
     keys = [field.key for field in fields]
     if repeated := [key for key in keys if keys.count(key) > 1]:
@@ -107,6 +108,7 @@ def manifest_of(
             rows = rows.append_column(CELL + name, values)
     remarks.warnings.extend(splitting.hint_at_unused(parts.main, choices.unused, spec))
     images = {part.split: {**LOOSE_FILES, **part.images} for part in parts.each}
+    images |= {part.split: dict(part.images) for part in parts.each if part.arrays is not None}
     manifest = Manifest(
         rows,
         label_type=choices.label_type,

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from shardmill.images.settings import Filter, Fit
 from shardmill.model.columns import LabelType
-from shardmill.model.settings import ImageFormat, ImageSize, Names, Settings
+from shardmill.model.settings import ArrayShape, ImageFormat, ImageSize, Names, Settings
 from shardmill.spec.values import (
     ByteSize,
     Channels,
@@ -66,6 +66,9 @@ class SourceOptions(Settings):
     )
     image_template: Annotated[str | None, IN_ROWS, IMAGES_ONLY] = option(
         None, "a path made from columns, such as '{image_name}.jpg'", "TEMPLATE"
+    )
+    array_shape: Annotated[ArrayShape | None, UNSTORED] = option(
+        None, "each .npy file is one sample of this shape, such as any,80 (default: found)", "SHAPE"
     )
     label_column: Annotated[Names, IN_ROWS, ADDS_UP] = option(
         (), "the column of labels, or a vector's columns (default: found)", "C[,C]"

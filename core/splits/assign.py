@@ -85,7 +85,7 @@ class _Board:
         self.groups = _group_columns(table["group"], len(spec.group))
         self.group_links = [_text_codes(column) for column in self.groups]
         self.path_links = np.full(len(table), -1, np.int32)
-        if manifest.blobs.has_images:
+        if manifest.blobs.has_files:
             self.path_links[: len(rows)] = _hash_codes(hashing.hash_rows(rows, ["path"]))
         every_link = [*self.group_links, self.path_links]
         if manifest.published:

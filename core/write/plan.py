@@ -205,7 +205,7 @@ def _writing_order(rows: pa.Table, plan: Plan) -> NDArray[Any]:
 
 
 def _unit_rows(blobs: Blobs, plan: Plan) -> int:
-    if blobs.has_images:
+    if blobs.has_files:
         return min(max(_MIN_UNIT_ROWS, math.ceil(plan.rows / _UNITS_WANTED)), _MAX_UNIT_ROWS)
     return min(max(1, _ARRAY_UNIT_BYTES // max(blobs.array_bytes, 1)), _MAX_ARRAY_UNIT_ROWS)
 
