@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmill.errors import DataError, ShardmillError, UsageError
 from shardmill.model.blobs import ARRAY, Files
@@ -95,15 +96,31 @@ class ArrayFolderSource(ArrayFilesSource, FolderSource):
         self.check_options(remarks)
         remarks.notes.append(f"{self.location}: each .npy file is one sample")
         part = super().read(remarks)
-        targets = cells.matches(part.ids, _TARGET_NAME)
-        if part.table.listed and 0 < targets.sum() < len(targets):
-            remarks.warnings.append(
-                f"{self.location}: {counted(int(targets.sum()), 'file')} of {len(targets):,} may "
-                f"hold labels or masks, and each is stored as a sample of its own: "
-                f"{quoted(part.ids.filter(targets)[:3].to_pylist())}. To pair files, or to choose "
-                "among them, give a table that names them as SOURCE."
-            )
+        if part.table.listed:
+            self._check_for_targets(part.table, part.ids, remarks)
         return self.of_arrays(part, remarks)
+
+    def _check_for_targets(self, table: Table, files: Cells, remarks: Remarks) -> None:
+        """Speaks up where a file that is called as labels or masks are lies beside others."""
+        are_targets = cells.matches(files, _TARGET_NAME)
+        if not are_targets.any():
+            return
+        homes = pc.replace_substring_regex(files, "[^/]*$", "")
+        is_mixed = cells.to_flags(pc.is_in(homes, pc.unique(homes.filter(~are_targets))))
+        if not len(targets := files.filter(are_targets & is_mixed)):
+            return
+        shown = quoted(targets[:3].to_pylist())
+        is_numbered = cells.matches(files, r"\d").any()
+        if table.split_column and not is_numbered and self.spec.array_shape is None:
+            raise DataError(
+                f"{self.location} seems to hold whole arrays in a folder for each split: {shown}. "
+                "Give train's folder as SOURCE, and each other as in --source test=FOLDER."
+            )
+        remarks.warnings.append(
+            f"{self.location}: {counted(len(targets), 'file')} of {len(files):,} may hold labels "
+            f"or masks, and each is stored as a sample of its own: {shown}. To pair files, or to "
+            "choose among them, give a table that names them as SOURCE."
+        )
 
     def _has_arrays(self) -> bool:
         return any(is_npy(paths.name(file)) for file in self.files())

@@ -105,7 +105,7 @@ class SplitArraySource(ArraySource):
             self.location,
             columns,
             typed=True,
-            listed=True,
+            listed=not spec.split_column,
             split_column=None if self.main else _SPLIT,
             unlabelled=~np.repeat(labelled, list(lengths.values())),
         )

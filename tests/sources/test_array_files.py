@@ -77,6 +77,7 @@ def test_class_folders_give_the_splits_and_classes_that_images_would(desk):
         (["cat_001", "cat_002", "dog_001"], 3, None),
         ([f"{n * 7919:x}e1" for n in range(25)], 25, None),
         (["img_000", "img_001", "img_002", "mask_000"], 4, "'mask_000.npy'"),
+        (["x/x_1", "y/y_1"], 2, None),
         (["x", "y"], None, None),
         (["x1", "x2"], None, None),
         (["x1", "x2", "x3", "y"], None, None),
@@ -98,6 +99,13 @@ def test_either_advice_settles_doubtful_names(desk):
     samples = load(desk, array_shape="4,3")
     keys = load(desk, features={name: {"type": "array"} for name in names})
     assert (len(samples.rows), len(keys.rows), samples.warnings + keys.warnings) == (3, 4, ())
+
+
+def test_a_folder_of_whole_arrays_for_each_split_is_not_taken_for_samples(desk):
+    save(desk, ["train/x", "train/y", "test/x", "test/y"])
+    with pytest.raises(DataError, match="--source test=FOLDER"):
+        load(desk)
+    assert len(load(desk, "train", source={"test": desk.root / "test"}).rows) == 8
 
 
 def test_the_refusal_of_unequal_files_leads_to_samples(desk):

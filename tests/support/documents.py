@@ -32,6 +32,9 @@ def lay_out_files(folder):
     write_image(folder / "img_align_celeba/000001.jpg", draw(2, 178, 218))
     (folder / "list_attr_celeba.txt").write_text("1\nBangs Young\n000001.jpg -1  1\n")
     (folder / "list_eval_partition.txt").write_text("000001.jpg 0\n")
+    (folder / "spectrograms").mkdir()
+    for index in range(4):
+        np.save(folder / f"spectrograms/{index}.npy", np.ones((index + 1, 8), "f4"))
     maps = np.random.default_rng(0).random((20, 4, 4, 1))
     np.savez(folder / "maps.npz", factorData=maps, out_matrixData=maps, out_class=np.arange(20) % 2)
 
