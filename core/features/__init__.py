@@ -2,7 +2,8 @@
 
 from shardmill.features.arrays import ArrayFeature
 from shardmill.features.base import TYPES, AnyFeature, Feature
-from shardmill.features.pictures import ImageFeature, ImageSizeFeature, MaskFeature
+from shardmill.features.masks import MaskFeature
+from shardmill.features.photos import ImageFeature, ImageSizeFeature
 from shardmill.features.values import LabelFeature, NumberFeature, TextFeature
 
 __all__ = [

@@ -185,7 +185,7 @@ class ArrayFeature(RawFeature):
     def lay_out(self, key: str, context: Context) -> list[Field]:
         if (files := self._files(context)) is None:
             return [self._lay_out_row(key, context)]
-        dtype, shape = self._earlier_type(key, context) or self._sampled_type(files)
+        dtype, shape = self._earlier_type(key, context) or self._sampled_type(files, context)
         shape_key = f"{key}_shape" if None in shape else None
         role = self.supervised or _role_of(key, context)
         settled = self.model_copy(update={"shape_key": shape_key, "supervised": role})
@@ -200,7 +200,7 @@ class ArrayFeature(RawFeature):
         files = self._files(context)
         if files is None or self.shape is not None or self._earlier_type(key, context):
             return []
-        shapes = _usual_files(files)[1]
+        shapes = self._sample(files, context)[1]
         [(usual, count)] = Counter(shapes.values()).most_common(1)
         if count == len(shapes) or count < _NEARLY_ALL * len(shapes):
             return []
@@ -273,8 +273,14 @@ class ArrayFeature(RawFeature):
         earlier = (f for f in context.earlier if f.key == key and f.feature.type == self.type)
         return next(((f.dtype, f.shape) for f in earlier if self.shape in (None, f.shape)), None)
 
-    def _sampled_type(self, files: Any) -> tuple[str, Shape]:
-        dtype, shapes = _usual_files(files)
+    def _sample(self, files: Any, context: Context) -> tuple[str, dict[str, Shape]]:
+        if (key := (self.type, self.column)) not in context.memo:
+            context.memo[key] = _usual_files(files)
+        sample: tuple[str, dict[str, Shape]] = context.memo[key]
+        return sample
+
+    def _sampled_type(self, files: Any, context: Context) -> tuple[str, Shape]:
+        dtype, shapes = self._sample(files, context)
         return dtype, _covering(shapes.values()) if self.shape is None else self.shape
 
     def _misfit(self, field: Field, values: NDArray[Any]) -> str | None:

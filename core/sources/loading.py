@@ -48,7 +48,8 @@ def load_source(
     roles: frozenset[str] = frozenset(),
 ) -> Manifest:
     """Like `read_source`, with the spec's features laid out."""
-    return lay_out(read_source(source, spec, exclude, published, roles=roles), spec, published)
+    manifest = read_source(source, spec, exclude, published, roles=roles)
+    return lay_out(manifest, spec, published=published)
 
 
 def read_source(

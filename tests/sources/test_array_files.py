@@ -49,9 +49,7 @@ def stored(manifest, key="array"):
     found = {}
     for sample in load_rows(manifest.rows.to_pylist(), manifest.blobs):
         try:
-            value = (
-                sample.reject or manifest.layout.encode(sample.row, None, None, sample.arrays)[key]
-            )
+            value = sample.reject or manifest.layout.encode(sample, None)[0][key]
         except BadRowError as error:
             value = error
         found[sample.row["id"]] = value
