@@ -47,7 +47,7 @@ class ArrayFilesSource(Source):
                 f"{self.location} holds no arrays like those of {self.main.location}. Give a "
                 ".npz, or a folder with one .npy file a name."
             )
-        for_pictures = {*ImageOptions.model_fields, "mask_column"}
+        for_pictures = {*ImageOptions.model_fields, "mask_column", "masks"}
         refused = (key for key in keys_with(IMAGES_ONLY) if key in for_pictures)
         check_image_options(self, refused, remarks)
 
@@ -98,6 +98,7 @@ class ArrayFolderSource(ArrayFilesSource, FolderSource):
         part = super().read(remarks)
         if part.table.listed:
             self._check_for_targets(part.table, part.ids, remarks)
+            self._check_for_pairs(part.table, remarks)
         return self.of_arrays(part, remarks)
 
     def _check_for_targets(self, table: Table, files: Cells, remarks: Remarks) -> None:
@@ -121,6 +122,17 @@ class ArrayFolderSource(ArrayFilesSource, FolderSource):
             f"or masks, and each is stored as a sample of its own: {shown}. To pair files, or to "
             "choose among them, give a table that names them as SOURCE."
         )
+
+    def _check_for_pairs(self, table: Table, remarks: Remarks) -> None:
+        if "label" not in table.columns or self.spec.classes or self.spec.label_type == "none":
+            return
+        classes = sorted(pc.unique(table.columns["label"]).to_pylist())
+        if sorted(name.casefold() for name in classes) == ["x", "y"]:
+            remarks.warnings.append(
+                f"{self.location}: the folders {quoted(classes)} are taken for classes. If they "
+                "hold inputs and targets, give a table that pairs the files as SOURCE. If they "
+                "are classes, list them with --classes."
+            )
 
     def _has_arrays(self) -> bool:
         return any(is_npy(paths.name(file)) for file in self.files())

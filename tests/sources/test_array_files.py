@@ -75,7 +75,8 @@ def test_class_folders_give_the_splits_and_classes_that_images_would(desk):
         (["cat_001", "cat_002", "dog_001"], 3, None),
         ([f"{n * 7919:x}e1" for n in range(25)], 25, None),
         (["img_000", "img_001", "img_002", "mask_000"], 4, "'mask_000.npy'"),
-        (["x/x_1", "y/y_1"], 2, None),
+        (["w/w_1", "y/y_1"], 2, None),
+        (["x/1", "y/1"], 2, "taken for classes"),
         (["x", "y"], None, None),
         (["x1", "x2"], None, None),
         (["x1", "x2", "x3", "y"], None, None),
@@ -170,7 +171,7 @@ def test_a_further_source_must_hold_the_same_kind(desk):
 
 
 def test_image_options_are_never_ignored(desk):
-    save(desk, ["cat/0"])
+    save(desk, ["cat/0", "dog/0"])
     with pytest.raises(UsageError, match="--resize is for images"):
         load(desk, resize=8)
     assert "--channels is for images" in load(desk, channels=1).warnings[0]
@@ -238,14 +239,14 @@ def test_planning_samples_the_files_and_each_odd_one_is_a_reject(desk, monkeypat
 
 
 def test_a_lone_odd_shape_warns_and_both_answers_settle_it(desk):
-    save(desk, [f"cat/{n}" for n in range(9)]), save(desk, ["cat/odd"], PLAIN[:2])
+    save(desk, [f"cat/{n}" for n in range(9)]), save(desk, ["dog/odd"], PLAIN[:2])
     [warning] = load(desk).warnings
     varying, fixed = (
         load(desk, array_shape=shape) for shape in re.findall(r"--array-shape (\S+\d)", warning)
     )
     assert varying.warnings + fixed.warnings == ()
-    assert stored(varying)["cat/odd.npy"] == PLAIN[:2].tobytes()
-    assert stored(fixed)["cat/odd.npy"].reason == "bad_value"
+    assert stored(varying)["dog/odd.npy"] == PLAIN[:2].tobytes()
+    assert stored(fixed)["dog/odd.npy"].reason == "bad_value"
 
 
 def test_several_arrays_a_row(desk):
