@@ -213,7 +213,7 @@ def load_for(
     """Like `load_source`. The user's functions may decide what type the stored images have."""
     manifest = read_source(source, spec, exclude, published, roles=functions.roles)
     decode = partial(decode_with, options=spec.image_settings, functions=functions)
-    return lay_out(manifest, spec, decode if functions.in_order else None)
+    return lay_out(manifest, spec, decode if functions.in_order else None, published)
 
 
 def _without_dataset(job: Job, base: Snapshot) -> Replaced:

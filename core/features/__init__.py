@@ -1,9 +1,10 @@
 """The feature types that a spec can list. Importing this registers shardmill's own."""
 
+from shardmill.features.arrays import ArrayFeature
 from shardmill.features.base import TYPES, AnyFeature, Feature
 from shardmill.features.masks import MaskFeature
 from shardmill.features.photos import ImageFeature, ImageSizeFeature
-from shardmill.features.values import ArrayFeature, LabelFeature, NumberFeature, TextFeature
+from shardmill.features.values import LabelFeature, NumberFeature, TextFeature
 
 __all__ = [
     "TYPES",

@@ -87,6 +87,7 @@ class Context:
     Attributes:
         decode: gives a sample its picture, if the user's functions take part in that.
         memo: for what several features would each take long to find out.
+        earlier: the keys of the dataset that is appended to.
     """
 
     listing: Listing
@@ -94,6 +95,7 @@ class Context:
     features: Mapping[str, Feature]
     decode: Decode | None = None
     memo: dict[Any, Any] = field(default_factory=dict)
+    earlier: Sequence[Field] = ()
 
     def require(self, kind: Literal["images", "arrays"], key: str) -> None:
         blobs = self.listing.blobs
@@ -215,6 +217,11 @@ class Feature(Settings):
 
     @property
     def wants_spare_columns(self) -> bool:
+        return False
+
+    @property
+    def reads_own_array(self) -> bool:
+        """Whether it stores the .npy file that a row has in place of an image."""
         return False
 
     @property

@@ -7,9 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill.errors import DataError, UsageError, suggest
+from shardmill.features.arrays import ArrayFeature
 from shardmill.features.base import Field
 from shardmill.features.layout import Layout, supervised_view
-from shardmill.features.values import ArrayFeature, TextFeature
+from shardmill.features.values import TextFeature
 from shardmill.format.published import Published
 from shardmill.model.arrays import is_storable
 from shardmill.read.payloads import Order, dataset_payloads, loose_payloads
@@ -105,7 +106,8 @@ def _check_batchable(decoded: tf.data.Dataset) -> None:
     if not all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(decoded.element_spec)):
         raise UsageError(
             "These records may differ in shape, so they cannot be batched as they are. Build with "
-            "--resize, or leave out batch_size and resize with .map before .batch."
+            "--resize, or leave out batch_size and resize with .map before .batch. For arrays, "
+            "leave out batch_size and call .padded_batch."
         )
 
 

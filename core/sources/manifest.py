@@ -57,10 +57,13 @@ class Manifest(Listing):
     strict: bool = False
 
 
-def lay_out(manifest: Manifest, spec: Spec, decode: Decode | None = None) -> Manifest:
+def lay_out(
+    manifest: Manifest, spec: Spec, decode: Decode | None = None, published: Published | None = None
+) -> Manifest:
     """Settles the record's keys, and trades the source's columns for what the features need."""
     listed = listed_features(manifest, spec)
-    context = Context(manifest, spec.image_settings, listed, decode)
+    earlier = published.info.layout.fields if published else ()
+    context = Context(manifest, spec.image_settings, listed, decode, earlier=earlier)
     fields = [field for key, each in listed.items() for field in each.lay_out(key, context)]
     keys = [field.key for field in fields]
     if repeated := [key for key in keys if keys.count(key) > 1]:
@@ -108,6 +111,7 @@ def manifest_of(
             rows = rows.append_column(CELL + name, values)
     remarks.warnings.extend(splitting.hint_at_unused(parts.main, choices.unused, spec))
     images = {part.split: {**LOOSE_FILES, **part.images} for part in parts.each}
+    images |= {part.split: dict(part.images) for part in parts.each if part.arrays is not None}
     manifest = Manifest(
         rows,
         label_type=choices.label_type,
