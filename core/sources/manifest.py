@@ -106,6 +106,7 @@ def manifest_of(
         else:
             rows = rows.append_column(CELL + name, values)
     remarks.warnings.extend(splitting.hint_at_unused(parts.main, choices.unused, spec))
+    remarks.warnings.extend(_doubts(parts, choices))
     images = {part.split: {**LOOSE_FILES, **part.images} for part in parts.each}
     manifest = Manifest(
         rows,
@@ -119,6 +120,13 @@ def manifest_of(
         warnings=tuple(dict.fromkeys(remarks.warnings)),
     )
     return dataclasses.replace(manifest, kind="images" if manifest.blobs.has_images else "arrays")
+
+
+def _doubts(parts: Parts, choices: Choices) -> list[str]:
+    """What the tables' readers hold against the columns that are used."""
+    ignored = set(choices.unused) - set(choices.stored.values())
+    doubts = (each for part in parts.each for each in part.table.doubts.items())
+    return [text for name, text in doubts if name not in ignored]
 
 
 def _may_be_unlabelled(part: Part) -> Flags:

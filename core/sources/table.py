@@ -36,6 +36,10 @@ class TableSource(Source):
     def declared_rows(self) -> int:
         return formats.declared_rows(self.location)
 
+    def require_present(self) -> None:
+        if formats.split_member(self.location)[1] is None:
+            super().require_present()
+
     def check(self) -> Part:
         return self.read(Remarks(), head=True)
 
@@ -56,12 +60,13 @@ def read_table(
         fields = []
     given = [spec.image_column or "", *spec.label_column, *spec.header, *fields]
     file = TableFile(
-        location,
+        *formats.split_member(location),
         remarks,
         head=head,
         is_main=not (source.split or is_join),
         encoding=spec.encoding,
         delimiter=spec.delimiter,
+        decimal_comma=spec.decimal == "comma",
         header=spec.header,
         known_names=_USUAL_COLUMNS | {folded(name) for name in given if name},
         path_names={folded(spec.image_column or ""), *IMAGE_COLUMNS[0]},

@@ -1,13 +1,13 @@
 """CSV and its kin: any usual separator, with or without a header or a title."""
 
 import csv
+import dataclasses
 import io
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -16,14 +16,13 @@ from shardmill.errors import DataError, UsageError
 from shardmill.limits import MAX_CELL_CHARACTERS
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells
-from shardmill.tables.table import Table, cell_too_long, name_columns
+from shardmill.tables.heading import SAMPLE_ROWS, filled_width, find_heading
+from shardmill.tables.table import Table, cell_too_long
 from shardmill.tables.text import Row, TableFile
-from shardmill.wording import counted, excerpt, folded, quoted
+from shardmill.wording import counted, quoted
 
 # On a tie the first wins: commas are the likeliest to be part of a cell.
 _SEPARATORS = "\t;|,"
-_SAMPLE_ROWS = 100
-_MAX_TITLE_ROWS = 20
 _BLOCK_BYTES = 8 << 20
 
 
@@ -45,25 +44,13 @@ class _Sample:
 def read_csv(file: TableFile) -> Table | None:
     if not (sample := _given_separator(file) or _find_separator(file)):
         return None
-    start, has_header = _find_header(file, sample.rows, sample.width)
-    rows = sample.rows[start:]
-    if start:
-        title = excerpt(" ".join(sample.rows[0]).strip())
-        file.remarks.notes.append(
-            f"{file.location}: skipped {counted(start, 'title row')}: {title}"
-        )
-    header = rows[0] if has_header else file.invent_header(rows, max(map(_filled_width, rows)))
-    skipped = start + has_header
+    heading = find_heading(file, sample.rows, sample.width)
+    header, skipped = heading.names, heading.rows
     body = sample.separator, sample.last_lines[skipped - 1] if skipped else 0
     columns = _parse_regular(file, *body, header, max(sample.width, len(header)))
     columns = columns or cells.from_rows(_fitted_rows(file, *body, header), len(header))
-    return Table(
-        file.location,
-        name_columns(file.location, header, _without_filler(columns, header, has_header)),
-        decimal_comma=sample.separator == ";",
-        path_column=None if has_header or file.header else file.path_column,
-        split_column="split" if "split" in header and not has_header else None,
-    )
+    table = heading.over(columns, heading.filler(columns))
+    return dataclasses.replace(table, decimal_comma=sample.separator == ";")
 
 
 def _given_separator(file: TableFile) -> _Sample | None:
@@ -101,52 +88,8 @@ def _find_separator(file: TableFile) -> _Sample | None:
 
 
 def _sample(file: TableFile, separator: str) -> _Sample:
-    numbered = list(itertools.islice(_rows(file, separator, 0, strict=False), _SAMPLE_ROWS))
+    numbered = list(itertools.islice(_rows(file, separator, 0, strict=False), SAMPLE_ROWS))
     return _Sample(separator, [row for _, row in numbered], [line for line, _ in numbered])
-
-
-def _find_header(file: TableFile, rows: Sequence[Row], width: int) -> tuple[int, bool]:
-    """Gives the position of the first row that is no title, and whether it is a header."""
-
-    def is_data(row: Row) -> bool:
-        return file.has_path(row) and not (row[0].startswith("# ") and len(row) < width)
-
-    def is_title(row: Row) -> bool:
-        return width > 1 and _filled_width(row) == 1
-
-    top = rows[:_MAX_TITLE_ROWS]
-    first_path = next((at for at, row in enumerate(top) if is_data(row)), None)
-    if file.header and file.is_main:
-        given = [folded(name) for name in file.header]
-        if [folded(cell) for cell in rows[0]][: len(given)] == given:
-            return 0, True
-        if first_path == 1 and file.count_column_names(rows[0]):
-            raise UsageError(
-                f"{file.location} has a header of its own: {quoted(rows[0], 10)}. Leave out "
-                "--header, and choose columns with --image-column and --label-column."
-            )
-        return 0, False
-    candidates = [at for at, row in enumerate(top[:first_path]) if not is_title(row)]
-    if not candidates:
-        return first_path or 0, False
-    best = max(candidates, key=lambda at: file.count_column_names(rows[at]))
-    if file.count_column_names(rows[best]):
-        return best, True
-    if first_path is not None:
-        fullest = max(candidates, key=lambda at: sum(bool(cell.strip()) for cell in rows[at]))
-        return fullest, not _is_like(file, rows[fullest], rows[first_path:])
-    # Names without extensions under no known header. A lone column can only be the paths;
-    # otherwise their column must be named, so a data row taken for a header is found out.
-    return candidates[0], width > 1 and len(file.header) != width
-
-
-def _is_like(file: TableFile, row: Row, data: Sequence[Row]) -> bool:
-    """Whether a row that names no file is data all the same, with its path left out."""
-    if len(row) != 2 or len(data[0]) != 2 or list(row) == ["0", "1"]:  # pandas' default header
-        return False
-    path, label = (0, 1) if file.has_path(data[0][:1]) else (1, 0)
-    labels = {each[label] for each in data if len(each) == 2} - {""}
-    return not row[path].strip() or row[label] in labels or row[label].isdecimal()
 
 
 def _parse_regular(
@@ -178,9 +121,9 @@ def _parse_regular(
 
 def _fitted_rows(file: TableFile, separator: str, skipped_lines: int, header: Row) -> Iterator[Row]:
     """Far slower than Arrow, but takes ragged rows and padded quotes, and knows a fault's line."""
-    width, needed = len(header), _filled_width(header)
+    width, needed = len(header), filled_width(header)
     for line, row in _rows(file, separator, skipped_lines, strict=True):
-        if len(row) < needed or _filled_width(row) > width:
+        if len(row) < needed or filled_width(row) > width:
             raise DataError(
                 f"{file.location}, line {line:,}: {counted(len(row), 'cell')} "
                 f"({quoted(row)}) under {counted(needed, 'column')} ({quoted(header)}). Give "
@@ -200,7 +143,7 @@ def _rows(
     try:
         for row in reader:
             line = skipped_lines + reader.line_num
-            if _filled_width(row):
+            if filled_width(row):
                 yield line, row
     except csv.Error as error:
         place = f"{file.location}, line {line + 1:,}"
@@ -219,22 +162,3 @@ def _below(file: TableFile, skipped_lines: int) -> io.BytesIO:
     for _ in range(skipped_lines):
         stream.readline()
     return stream
-
-
-def _filled_width(row: Row) -> int:
-    """Counts cells up to the last that holds something."""
-    return next((len(row) - at for at, cell in enumerate(reversed(row)) if cell.strip()), 0)
-
-
-def _without_filler(columns: list[Cells], header: Row, has_header: bool) -> list[Cells]:
-    """Drops rows of empty cells, and the header where tables that were joined repeat it."""
-    blank = np.ones(len(columns[0]), np.bool_)
-    repeat = np.full(len(columns[0]), has_header)
-    for name, column in zip(header, columns, strict=True):
-        if not (blank.any() or repeat.any()):
-            break
-        text = cells.trimmed(column)
-        blank &= cells.is_empty(text)
-        repeat &= cells.to_flags(pc.equal(text, name.strip()))
-    filler = blank | repeat
-    return [column.filter(~filler) for column in columns] if filler.any() else columns

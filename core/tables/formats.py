@@ -1,11 +1,8 @@
-"""Reads a table in whichever format its content shows: Parquet, JSON Lines, CSV or a list."""
+"""Reads a table in whichever format its content shows: Parquet, a workbook, JSON, CSV or a list."""
 
 import contextlib
-import io
-import json
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,41 +13,41 @@ from shardmill.storage import storage_for
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells
 from shardmill.tables.delimited import read_csv
+from shardmill.tables.json_values import read_json
+from shardmill.tables.signatures import refuse_other_formats
 from shardmill.tables.table import Table, check_cell_lengths, check_rows, name_columns
 from shardmill.tables.text import TableFile
+from shardmill.tables.workbook import read_workbook
 from shardmill.wording import counted, excerpt, folded, quoted
 
-_WORKBOOK_NAME = re.compile(r"\.(xls[xmb]?|ods|numbers)$", re.IGNORECASE)
-_ZIP, _OLD_OFFICE, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
+_PARQUET = b"PAR1"
+_WITH_MEMBER = re.compile(r"(.*/[^/]+?\.\w+)#([^/]+)")
 _HEAD_ROWS = 10_000
-_JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*["}]')
-_COCO_KEY = re.compile(rb'"(images|annotations|licenses)"\s*:\s*\[\s*\{')
-# Numbers stay as they are written, so that they are typed like any other table's.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 _SAMPLE_LINES = 100
 _PATH_THEN_WORD = r"^(?P<path>.*?)(?:[ \t]+(?P<rest>[^ \t]+))?$"
+
+
+def split_member(location: str) -> tuple[str, str | None]:
+    """Takes "book.xlsx#train" apart, unless a file has that whole name."""
+    found = _WITH_MEMBER.fullmatch(location)
+    if not found or storage_for(location).stat(location):
+        return location, None
+    return found[1], found[2]
 
 
 def read_table(file: TableFile) -> Table:
     if storage_for(file.location).stat(file.location) is None:
         raise UsageError(f"There is no file {file.location}. Check the path.")
     table = next(found for read in _READERS if (found := read(file)) is not None)
+    if file.member is not None and table.location == file.location:
+        raise UsageError(
+            f"{file.location} is one table, with no sheet or list {file.member!r} in it. "
+            f"Leave out '#{file.member}'."
+        )
     if not len(table):
         raise file.no_rows()
     check_cell_lengths(table)
     return table
-
-
-def _refuse_containers(file: TableFile) -> None:
-    location, start = file.location, file.start
-    if not start.startswith((_ZIP, _OLD_OFFICE)):
-        return
-    marks = (_OLD_OFFICE, b"[Content_Types].xml", b"xl/", b"opendocument.spreadsheet")
-    if _WORKBOOK_NAME.search(location) or any(mark in start for mark in marks):
-        raise DataError(
-            f"{location} is a spreadsheet workbook. Save the sheet as CSV, and give that file."
-        )
-    raise DataError(f"{location} is a zip archive. Unpack it, and give the table or folder in it.")
 
 
 def declared_rows(location: str) -> int:
@@ -104,67 +101,6 @@ def _plain(column: Cells) -> Cells:
         # NaN is how a column of numbers has an empty cell.
         return pc.if_else(pc.is_nan(column), pa.scalar(None, column.type), column)
     return column
-
-
-def _read_json_lines(file: TableFile) -> Table | None:
-    """One object a line, whose keys are the columns."""
-    location = file.location
-    if not (_JSON_START.match(file.text) or location.lower().endswith(".jsonl")):
-        return None
-    values: dict[str, list[Any]] = {}
-    count = 0
-    for record in _records(location, file.text):
-        for key, value in record.items():
-            column = values.setdefault(key, [])
-            column.extend([None] * (count - len(column)))
-            column.append(value)
-        count += 1
-    try:
-        columns = {
-            key.encode().decode(): _to_cells(column + [None] * (count - len(column)))
-            for key, column in values.items()
-        }
-    except UnicodeError:
-        raise DataError(
-            f"{location} holds a \\u escape that is half a character. Write the file again."
-        ) from None
-    return Table(location, columns, sparse=True)
-
-
-def _records(location: str, data: bytes) -> Iterator[dict[str, Any]]:
-    for number, line in enumerate(io.BytesIO(data), start=1):
-        if not (text := line.decode().strip()):
-            continue
-        try:
-            record: Any = _DECODER.decode(text)
-        except (ValueError, RecursionError):
-            record = None
-        is_object = isinstance(record, dict)
-        has_list = is_object and isinstance(record.get("images"), list)
-        is_coco = has_list and ("annotations" in record or "categories" in record)
-        if is_coco or (not is_object and _COCO_KEY.search(data)):
-            raise DataError(
-                f"{location} is a COCO annotation file, which describes objects and not whole "
-                "images. Make a CSV of it with one row for each image: its file_name and its label."
-            )
-        if not is_object:
-            raise DataError(
-                f"{location}, line {number:,}: {excerpt(text)} is not a whole JSON object. "
-                'Write JSON Lines, with one object such as {"image": "a.jpg", "label": 1} a line.'
-            )
-        yield record
-
-
-def _to_cells(values: list[Any]) -> Cells:
-    if not any(isinstance(value, list) for value in values):
-        return pa.chunked_array([pa.array(map(_to_text, values), pa.large_string())])
-    lists = (each if isinstance(each, list) else [] if each is None else [each] for each in values)
-    items = [[_to_text(item) for item in each] for each in lists]
-    return pa.chunked_array([pa.array(items, pa.list_(pa.string()))])
-
-
-def _to_text(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
 
 
 def _read_list(file: TableFile) -> Table:
@@ -280,4 +216,4 @@ def _is_misaligned(file: TableFile, path: str) -> bool:
 
 # Each gives None for a file that is not of its format. Binary ones come first, as the rest ask for
 # the file's text, and any text is a list.
-_READERS = (_refuse_containers, _read_parquet, _read_json_lines, read_csv, _read_list)
+_READERS = (_read_parquet, read_workbook, refuse_other_formats, read_json, read_csv, _read_list)

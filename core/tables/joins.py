@@ -36,6 +36,8 @@ def join(table: Table, ids: Cells, other: Table, key: str, extension: str, *, he
         decimal_comma=table.decimal_comma or other.decimal_comma,
         sparse=table.sparse or other.sparse,
         typed=table.typed and other.typed,
+        doubts={**other.doubts, **table.doubts},
+        unreadable={**table.unreadable, **other.unreadable},
     )
 
 

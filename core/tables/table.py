@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -40,6 +40,9 @@ class Table:
         listed: whether the path column comes from a folder's listing, and so is exact.
         path_column, split_column: the columns to which the layout itself gives these roles.
         unlabelled: the rows that the layout gives no label.
+        place_of: names a row by its position, where the file has its own way to count them.
+        doubts: by column, a warning that is due if the column is used.
+        unreadable: by column, why it cannot be used at all.
     """
 
     location: str
@@ -51,6 +54,9 @@ class Table:
     path_column: str | None = None
     split_column: str | None = None
     unlabelled: Flags | None = None
+    place_of: Callable[[int], str] | None = None
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    unreadable: Mapping[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -86,6 +92,8 @@ class Table:
 
     def raw_text(self, name: str) -> Cells:
         """Gives a column as text, with "" for an empty cell."""
+        if name in self.unreadable:
+            raise DataError(self.unreadable[name])
         column = self.columns[name]
         try:
             if self.is_list(name):
@@ -105,7 +113,7 @@ class Table:
         return column if self.listed and name == self.path_column else cells.trimmed(column)
 
     def place(self, index: int) -> str:
-        return f"{self.location}, row {index + 1:,}"
+        return self.place_of(index) if self.place_of else f"{self.location}, row {index + 1:,}"
 
 
 def name_columns(location: str, names: Sequence[str], columns: Sequence[Cells]) -> dict[str, Cells]:

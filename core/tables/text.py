@@ -16,10 +16,10 @@ from typing import BinaryIO
 import numpy as np
 
 from shardmill.errors import DataError
-from shardmill.limits import MAX_CELL_CHARACTERS
+from shardmill.limits import MAX_CELL_CHARACTERS, MAX_DOCUMENT_BYTES
 from shardmill.storage import storage_for
 from shardmill.tables.table import Remarks, cell_too_long, check_rows
-from shardmill.wording import folded
+from shardmill.wording import byte_size, folded
 
 Row = Sequence[str]
 
@@ -27,6 +27,7 @@ HEAD_BYTES = 4 << 20
 _MAX_LINE_BYTES = 16 * MAX_CELL_CHARACTERS
 # A longer text has its lines counted before more of it is kept.
 _UNCOUNTED_BYTES = 256 << 20
+_START_BYTES = 2048
 _GZIP = b"\x1f\x8b"
 
 
@@ -35,8 +36,10 @@ class TableFile:
     """A table whose rows name files, and what its caller knows of it.
 
     Attributes:
+        member: the workbook's sheet, or the JSON object's key, that holds the table.
         head: whether the first rows are enough.
         is_main: whether `delimiter` and `header` must fit it. Other tables take them if they do.
+        decimal_comma: whether text will be read as having one.
         known_names: folded names that mark a row as the header.
         path_names: those of them that the column of paths may have.
         path_column: what that column is called if the file gives it no name.
@@ -45,11 +48,13 @@ class TableFile:
     """
 
     location: str
+    member: str | None
     remarks: Remarks
     head: bool
     is_main: bool
     encoding: str | None
     delimiter: str | None
+    decimal_comma: bool
     header: Row
     known_names: Collection[str]
     path_names: Collection[str]
@@ -59,7 +64,16 @@ class TableFile:
 
     @functools.cached_property
     def start(self) -> bytes:
-        return storage_for(self.location).read(self.location, 0, 2048)
+        return storage_for(self.location).read(self.location, 0, _START_BYTES)
+
+    @functools.cached_property
+    def opening(self) -> bytes:
+        """Like `start`, of what a gzip file holds."""
+        return self.peek(_START_BYTES) if self.start.startswith(_GZIP) else self.start
+
+    def peek(self, size: int) -> bytes:
+        with _opened(self.location) as stream:
+            return stream.read(size)
 
     @functools.cached_property
     def text(self) -> bytes:
@@ -81,15 +95,39 @@ class TableFile:
         return any(self.is_path(cell.strip()) for cell in row)
 
 
+def roughly_text(start: bytes) -> bytes:
+    """Spells ASCII as UTF-8 does, from the first word on. That is enough to tell a format."""
+    return start.replace(b"\0", b"").lstrip(codecs.BOM_UTF8 + codecs.BOM_UTF16).lstrip()
+
+
 def read_text(location: str, encoding: str | None, remarks: Remarks, *, head: bool) -> bytes:
     """Gives UTF-8 with line feeds. With `head`, only the whole lines of the first few megabytes."""
     data, whole = _read_bytes(location, head)
+    return _as_text(location, data, encoding, remarks, whole=whole)
+
+
+def read_document(file: TableFile) -> bytes:
+    """Like `read_text`, for JSON that has to be parsed at once, and may be one long line."""
+    data, stat = io.BytesIO(), storage_for(file.location).stat(file.location)
+    with _opened(file.location) as stream:
+        while max(stat.size if stat else 0, data.tell()) <= MAX_DOCUMENT_BYTES:
+            if not data.write(stream.read(HEAD_BYTES)):
+                return _as_text(file.location, data.getvalue(), file.encoding, file.remarks)
+    raise DataError(
+        f"{file.location} is a JSON document of over {byte_size(MAX_DOCUMENT_BYTES)}, which is "
+        "the limit. Write its rows as JSON Lines, with one object a line, or as Parquet."
+    )
+
+
+def _as_text(
+    location: str, data: bytes, encoding: str | None, remarks: Remarks, *, whole: bool = True
+) -> bytes:
     # ASCII is UTF-8 already, which spares most tables the decoder's import and its copy.
     if encoding or not data.isascii() or b"\0" in data:
         data = _as_utf8(location, data, encoding, remarks)
     if b"\0" in data:
         raise DataError(
-            f"{location} holds binary data, so it is no table. Give a CSV, Parquet or JSON Lines "
+            f"{location} holds binary data, so it is no table. Give a CSV, JSON, Parquet or .xlsx "
             "file; if this one is text, name its encoding with --encoding."
         )
     if b"\r" in data:

@@ -104,7 +104,6 @@ def test_an_ordinary_file_reads_as_the_clean_one(desk, spelling):
         (archive("a.jpg"), "zip archive"),
         ('{"images": [{"id": 1}], "annotations": []}', "COCO"),
         ('{\n "images": [\n  {"id": 1}\n ]\n}', "COCO"),
-        ('[{"image": "a.jpg"}]', "line 1.*Write JSON Lines"),
         ('{"image": "a.jpg"}\n{"image": "b.', "line 2"),
         (b"\x89PNG\0\0\0\x01", "binary data"),
         ("", "no rows"),
