@@ -11,6 +11,7 @@ from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.spec.options import SplitOptions
 from shardmill.splits.assign import assign_splits
+from shardmill.splits.trial import limit_rows
 from shardmill.storage import paths
 from shardmill.transforms.plumbing import workspace_for
 from shardmill.transforms.stores import using_stores
@@ -87,7 +88,7 @@ class AssignSplits(Stage):
 
 
 def _read(_: bytes, source: str, spec: Spec, out: str | None) -> Manifest:
-    return load_source(source, spec, [out] if out else [])
+    return limit_rows(load_source(source, spec, [out] if out else []), spec)
 
 
 def _read_new(_: bytes, job: Job) -> Manifest:

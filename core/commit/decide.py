@@ -19,6 +19,7 @@ from shardmill.format.workspace import Workspace
 from shardmill.sources.loading import load_source, spec_for
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
+from shardmill.splits.trial import limit_rows
 from shardmill.storage import storage_for
 from shardmill.wording import counted, first_few
 from shardmill.write.plan import Plan, plan_shards
@@ -180,7 +181,8 @@ def with_defaults(spec: Spec, source: str, old: DatasetInfo | None = None) -> Sp
 
 
 def _load(job: Job, published: Published | None) -> Manifest:
-    return load_source(job.source, job.spec, [job.out], published, roles=job.functions.roles)
+    manifest = load_source(job.source, job.spec, [job.out], published, roles=job.functions.roles)
+    return limit_rows(manifest, job.spec)
 
 
 def _without_dataset(job: Job, base: Snapshot) -> Replaced:
@@ -197,6 +199,11 @@ def _without_dataset(job: Job, base: Snapshot) -> Replaced:
 
 def _overwrite(job: Job, base: Snapshot, differences: list[str]) -> Decision:
     """The one way on from a dataset that differs. Raises unless the user has asked for it."""
+    if base.info and base.info.spec.get("limit") and not job.overwrite:
+        raise DataError(
+            f"{job.out} holds a trial, made with --limit, that differs:{_bullets(differences)}\n"
+            "Nothing can be appended to a trial. Give --overwrite to replace it, or another folder."
+        )
     if job.append:
         raise _cannot_append(job.out, differences)
     if not job.overwrite:

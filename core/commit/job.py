@@ -40,6 +40,11 @@ class Job:
     def __post_init__(self) -> None:
         if self.overwrite and self.append:
             raise UsageError("--overwrite and --append contradict each other. Give one.")
+        if self.append and self.spec.limit:
+            raise UsageError(
+                "--limit makes a trial, which --append would mix into a dataset for good. "
+                "Leave out --append, and give the trial a folder of its own."
+            )
         RejectLimit.parse(self.max_rejects)
 
     @property

@@ -93,7 +93,7 @@ class _Connectors:
         if None in shape:
             self.caveats.append(f"TFDS gives {field.key!r} flat, since its shape varies.")
             shape = (None,)
-        is_raw = field.feature.stored_as(field).kind == "bytes"
+        is_raw = field.feature.stored_as(field).kind == "bytes" and field.dtype != "string"
         return _tensor(field.dtype, shape, "bytes" if is_raw else "none")
 
     def _class_label(self, field: Field) -> Json:

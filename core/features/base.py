@@ -169,6 +169,7 @@ class Feature(Settings):
         summary: how the report sums up its decoded values: as a photo's sizes, channels and
             likeness, as numbers, or as one flag for each of `columns_read`.
         legend: how to read what it draws in the report.
+        takes_lists: whether `columns_read` may hold lists. Those that vary are batched as ragged.
     """
 
     type: str
@@ -177,6 +178,7 @@ class Feature(Settings):
     precedence: ClassVar[int] = 0
     summary: ClassVar[Summary | None] = None
     legend: ClassVar[str] = ""
+    takes_lists: ClassVar[bool] = False
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:

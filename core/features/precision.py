@@ -11,6 +11,10 @@ Numbers = NDArray[Any]
 
 NUMBER = r"^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|(?i:inf|infinity))$"
 
+_YES, _NO = ["true", "yes", "t", "y"], ["false", "no", "f", "n"]
+# How R, pandas and databases write a missing one.
+_UNKNOWN = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"]
+
 _SAMPLED = 200
 # Beyond this many digits, a number is a computation's result and not something that was written.
 _WRITTEN_DIGITS = 13
@@ -22,6 +26,22 @@ def to_numbers(text: pa.ChunkedArray) -> Numbers:
     """Gives NaN for every cell that is no number."""
     numeric = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None)
     return np.asarray(pc.fill_null(numeric.cast(pa.float64()), np.nan), dtype=np.float64)
+
+
+def flags_as_digits(text: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """Spells yes as 1 and no as 0. None unless the column has such words, and no other number."""
+    distinct = pc.unique(text)
+    words = pc.ascii_lower(distinct)
+    if not pc.any(pc.is_in(words, pa.array([*_YES, *_NO], text.type))).as_py():
+        return None
+    numbers = to_numbers(distinct)
+    if not np.isin(numbers[~np.isnan(numbers)], (0, 1)).all():
+        return None
+    digits = pc.if_else(np.isnan(numbers), distinct, pa.array(numbers).cast(text.type))
+    for spellings, digit in ((_YES, "1"), (_NO, "0"), (_UNKNOWN, "")):
+        is_so = pc.is_in(words, pa.array(spellings, text.type))
+        digits = pc.if_else(is_so, pa.scalar(digit, text.type), digits)
+    return digits.take(pc.index_in(text, distinct))
 
 
 def float32_overflow(values: Numbers) -> str | None:

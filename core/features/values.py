@@ -102,6 +102,8 @@ class LabelFeature(Feature):
 class NumberFeature(Feature):
     """A column's cell. An empty cell is NaN as a float, and rejects the row as an int64.
 
+    In a column of booleans, true and yes are 1, and false and no are 0.
+
     Attributes:
         dtype: by default int64 if every cell is a whole number, and otherwise float32.
     """
@@ -119,7 +121,7 @@ class NumberFeature(Feature):
         return (self.column,) if self.dtype == "float64" else ()
 
     def lay_out(self, key: str, context: Context) -> list[Field]:
-        whole = str(context.column(self.column, key).type) == "int64"
+        whole = str(_with_booleans_read(context.column(self.column, key)).type) == "int64"
         dtype = self.dtype or ("int64" if whole else "float32")
         return [Field(key, self.model_copy(update={"dtype": dtype}), dtype)]
 
@@ -138,7 +140,8 @@ class NumberFeature(Feature):
         ]
 
     def prepare(self, field: Field, rows: Any) -> Any:
-        return rows.append_column(PREPARED + field.key, rows[COLUMN + self.column])
+        cells = _with_booleans_read(rows[COLUMN + self.column])
+        return rows.append_column(PREPARED + field.key, cells)
 
     def stored_as(self, field: Field) -> StoredAs:
         return StoredAs(_KINDS[field.dtype])
@@ -177,6 +180,14 @@ class NumberFeature(Feature):
         if field.dtype == "float64":
             return tf.reshape(tf.io.decode_raw(record[field.key], tf.float64), ())
         return record[field.key]
+
+
+def _with_booleans_read(cells: Any) -> Any:
+    from shardmill.features.precision import flags_as_digits
+
+    if str(cells.type) != "string" or (digits := flags_as_digits(cells)) is None:
+        return cells
+    return digits.cast("int64") if {*digits.unique().to_pylist()} <= {"0", "1"} else digits
 
 
 class TextFeature(Feature):

@@ -65,8 +65,9 @@ def load(
         records = records.shuffle(buffer_size, seed)
     decoded = _decode(records, layout, supervised)
     if batch_size:
-        _check_batchable(decoded)
-        decoded = decoded.batch(batch_size, drop_remainder)
+        ragged = {f.key for f in layout.fields if f.feature.takes_lists and None in f.shape}
+        _check_batchable(decoded, ragged)
+        decoded = (decoded.ragged_batch if ragged else decoded.batch)(batch_size, drop_remainder)
     options = tf.data.Options()
     # An order that nobody can repeat need not wait for a slow record.
     options.deterministic = not buffer_size or seed is not None
@@ -101,8 +102,10 @@ def _common_compression(files: Sequence[str]) -> bool:
     return True in kinds
 
 
-def _check_batchable(decoded: tf.data.Dataset) -> None:
-    if not all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(decoded.element_spec)):
+def _check_batchable(decoded: tf.data.Dataset, ragged: set[str]) -> None:
+    if isinstance(specs := decoded.element_spec, dict):
+        specs = [spec for key, spec in specs.items() if key not in ragged]
+    if not all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(specs)):
         raise UsageError(
             "These records may differ in shape, so they cannot be batched as they are. Build with "
             "--resize, or leave out batch_size and resize with .map before .batch."

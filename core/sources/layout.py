@@ -10,6 +10,8 @@ from shardmill.model.rows import Listing
 from shardmill.spec import Spec
 from shardmill.wording import folded
 
+_TypedKind = type[features.NumberFeature | features.ListFeature]
+
 
 def listed_features(listing: Listing, spec: Spec) -> dict[str, Feature]:
     """The spec's features or the default ones, and those that its other keys add."""
@@ -22,19 +24,24 @@ def listed_features(listing: Listing, spec: Spec) -> dict[str, Feature]:
         asked = everything or name.casefold() in map(str.casefold, spec.columns)
         if (asked or not spec.wants_spare_columns) and name not in read:
             is_text = pa.types.is_string(listing.rows[COLUMN + name].type)
-            kind = features.TextFeature if is_text else features.NumberFeature
+            kind = features.TextFeature if is_text else _typed_kind(listing, name)
             _add(listed, name, kind(column=name))
     exact = set(map(folded, spec.float64))
     for name in listing.stored_columns:
         if folded(name) in exact:
-            _store_exactly(listed, name)
+            _store_exactly(listed, name, _typed_kind(listing, name))
     return listed
 
 
-def _store_exactly(listed: dict[str, Feature], column: str) -> None:
+def _typed_kind(listing: Listing, column: str) -> _TypedKind:
+    holds_lists = pa.types.is_large_list(listing.rows[COLUMN + column].type)
+    return features.ListFeature if holds_lists else features.NumberFeature
+
+
+def _store_exactly(listed: dict[str, Feature], column: str, kind: _TypedKind) -> None:
     """Makes the column's numbers float64 where their dtype is open, or else adds one."""
-    exact = features.NumberFeature(column=column, dtype="float64")
-    unsettled = features.NumberFeature(column=column)
+    exact = kind(column=column, dtype="float64")
+    unsettled = kind(column=column)
     listed |= {key: exact for key, each in listed.items() if each == unsettled}
     if exact not in listed.values():
         _add(listed, column, exact)

@@ -12,6 +12,7 @@ from shardmill import hashing
 from shardmill.errors import UsageError
 from shardmill.features.base import Context
 from shardmill.features.layout import Layout
+from shardmill.features.precision import flags_as_digits, to_numbers
 from shardmill.format.info import FunctionInfo
 from shardmill.format.published import Published
 from shardmill.format.snapshot import Replaced
@@ -23,6 +24,7 @@ from shardmill.sources.classes import given_classes
 from shardmill.sources.columns import Choices, choose_columns, label_cells
 from shardmill.sources.labels import LabelReader, Labels
 from shardmill.sources.layout import listed_features
+from shardmill.sources.lists import list_column
 from shardmill.sources.source import Part, Parts
 from shardmill.spec import Spec
 from shardmill.tables import cells
@@ -44,6 +46,7 @@ class Manifest(Listing):
         notes: what was chosen unaided.
         replaces, functions: for the plan, where one transform does the whole job.
         conflicts: how the rows that an append leaves out differ from their records.
+        is_placed: whether the rows have their splits already, as a trial's do.
     """
 
     layout: Layout | None = None
@@ -54,6 +57,7 @@ class Manifest(Listing):
     replaces: Replaced | None = None
     functions: tuple[FunctionInfo, ...] = ()
     conflicts: tuple[str, ...] = ()
+    is_placed: bool = False
 
 
 def lay_out(manifest: Manifest, spec: Spec) -> Manifest:
@@ -158,16 +162,26 @@ def _rows(parts: Parts, spec: Spec, choices: Choices, labels: Labels, remarks: R
     rows = pa.table(columns, schema=ROW_SCHEMA).append_column("label", labels.values)
     for name in dict.fromkeys(name for part in parts.each for name in part.places):
         rows = rows.append_column(name, parts.gather(part.places.get(name) for part in parts.each))
-    exact = set(map(parts.main.find, spec.float64_columns))
     for key, name in choices.stored.items():
-        if key in spec.text_columns:
-            values = parts.text(name)
-        elif name in exact:
-            values = numbers.float64_column(parts, name)
-        else:
-            values = numbers.stored_column(parts, name, remarks)
-        rows = rows.append_column(COLUMN + key, values)
+        rows = rows.append_column(COLUMN + key, _stored(parts, spec, key, name, remarks))
     return rows
+
+
+def _stored(parts: Parts, spec: Spec, key: str, name: str, remarks: Remarks) -> Cells:
+    """Gives the column `name`, which the spec calls `key`, in the form that its features take."""
+    features = (spec.features or {}).values()
+    readers = [each for each in features if key in each.columns_read]
+    readers = readers or [each for each in features if each.wants_spare_columns]
+    if parts.main.is_list(name) and all(each.takes_lists for each in readers):
+        return list_column(parts, name, remarks, as_text=key in spec.text_columns)
+    if key in spec.text_columns:
+        return parts.text(name)
+    if name not in map(parts.main.find, spec.float64_columns):
+        return numbers.stored_column(parts, name, remarks)
+    digits = flags_as_digits(parts.text(name))
+    if digits is not None and numbers.are_numbers(digits).all():
+        return pa.chunked_array([to_numbers(digits)])
+    return numbers.float64_column(parts, name)
 
 
 def _strata(parts: Parts, spec: Spec, choices: Choices, labels: Labels, remarks: Remarks) -> Cells:

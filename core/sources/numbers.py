@@ -60,8 +60,8 @@ def stored_column(parts: Parts, name: str, remarks: Remarks) -> Cells:
     table = parts.main
     if table.is_list(name):
         raise UsageError(
-            f"{table.location}: the column {name!r} holds lists, which can be stored only as the "
-            "label. Leave it out of --columns."
+            f"{table.location}: the column {name!r} holds lists, and a feature wants one value "
+            f"of it. Store it with {{type: list, column: {name}}}, or leave it out."
         )
     text = parts.text(name)
     declared = table.columns[name].type

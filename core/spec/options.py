@@ -106,6 +106,9 @@ class SourceOptions(Settings):
     mask_column: Annotated[str | None, IMAGES_ONLY] = option(
         None, "the column of segmentation masks' paths", "C"
     )
+    limit: Annotated[Count | None, STORED_IF_GIVEN] = option(
+        None, "make a quick trial on this many rows, drawn from every split and class", "N"
+    )
 
 
 class ImageOptions(Settings):

@@ -31,6 +31,8 @@ def assign_splits(manifest: Manifest, spec: Spec) -> Manifest:
     train. When rows are appended, the published ones keep their places and count toward the
     fractions.
     """
+    if manifest.is_placed:
+        return manifest
     usable = pc.is_null(manifest.rows["reason"]).to_numpy()
     rows = manifest.rows if usable.all() else manifest.rows.filter(usable)
     if not len(rows):

@@ -199,7 +199,7 @@ def _from_sequences(
             wanted = f"list of {counted(width, 'value')}" if width else f"object such as {_ROW}"
             raise _odd_row(f"{file.location}, {noun} {number:,}", row, wanted)
     if heading is None:
-        top = [[_to_text(cell) or "null" for cell in row] for row in rows[:SAMPLE_ROWS]]
+        top = [[to_text(cell) or "null" for cell in row] for row in rows[:SAMPLE_ROWS]]
         heading = find_heading(file, top, width)
         # With no sign of a header, such a list is likelier than a CSV to have none.
         if heading.rows and not (file.count_column_names(top[0]) or file.has_path(top[-1])):
@@ -228,24 +228,24 @@ def _names_files(file: TableFile, rows: Any) -> bool:
     if not (isinstance(rows, list) and rows):
         return False
     if isinstance(row := rows[0], dict):
-        return _has_path_name(file, row) or file.has_path(list(map(_to_text, row.values())))
-    return file.has_path(list(map(_to_text, row if isinstance(row, list) else [row])))
+        return _has_path_name(file, row) or file.has_path(list(map(to_text, row.values())))
+    return file.has_path(list(map(to_text, row if isinstance(row, list) else [row])))
 
 
 def _to_cells(values: list[Any]) -> Cells:
     if not any(isinstance(value, list) for value in values):
-        return pa.chunked_array([pa.array(map(_to_text, values), pa.large_string())])
+        return pa.chunked_array([pa.array(map(to_text, values), pa.large_string())])
     lists = (each if isinstance(each, list) else [] if each is None else [each] for each in values)
-    items = [[_to_text(item) for item in each] for each in lists]
+    items = [[to_text(item) for item in each] for each in lists]
     return pa.chunked_array([pa.array(items, pa.list_(pa.string()))])
 
 
-def _to_text(value: Any) -> str:
+def to_text(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else json.dumps(value)
 
 
 def _odd_row(place: str, row: Any, wanted: str) -> DataError:
-    shown = excerpt(_to_text(row) or "null")
+    shown = excerpt(to_text(row) or "null")
     return DataError(f"{place}: {shown} is no JSON {wanted}. Write all the rows in that form.")
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from shardmill.errors import DataError
 
-Value = bytes | int | NDArray[Any]
+Value = bytes | list[bytes] | int | NDArray[Any]
 
 # The tags of length-delimited fields 1, 2 and 3. In a Feature: bytes, floats and int64s.
 _FIRST, _SECOND, _THIRD = b"\x0a", b"\x12", b"\x1a"
@@ -52,6 +52,8 @@ def encode_example(features: Iterable[tuple[str, Value]]) -> bytes:
             parts += _entry_head(key, _FIRST, len(value)), value
         elif isinstance(value, int):
             parts.append(_integer_entry(key, value))
+        elif isinstance(value, list):
+            parts.append(_texts_entry(key, value))
         elif value.dtype.kind == "f":
             packed = value.astype("<f4", copy=False).tobytes()
             parts += _entry_head(key, _SECOND, len(packed)), packed
@@ -76,6 +78,14 @@ def _entry_head(key: str, kind: bytes, size: int) -> bytes:
 def _integer_entry(key: str, number: int) -> bytes:
     packed = _varint(number % 2**64)
     return _entry_head(key, _THIRD, len(packed)) + packed
+
+
+def _texts_entry(key: str, texts: list[bytes]) -> bytes:
+    def field(tag: bytes, content: bytes) -> bytes:
+        return tag + _varint(len(content)) + content
+
+    feature = field(_FIRST, b"".join(field(_FIRST, text) for text in texts))
+    return field(_FIRST, field(_FIRST, key.encode()) + field(_SECOND, feature))
 
 
 def _varint(number: int) -> bytes:

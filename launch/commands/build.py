@@ -102,6 +102,8 @@ def _summary(result: BuildResult, out: str) -> Iterator[str]:
         f"{counted(result.files, 'file')}, {size}, {result.rejected:,} rejected "
         f"({result.seconds:.1f} s)"
     )
+    if limit := info.spec.get("limit"):
+        yield f"This is a trial, made with --limit {limit}. Leave that out for the full dataset."
     if result.status in ("up_to_date", "nothing_new"):
         return
     yield split_table(

@@ -24,6 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
     from shardmill.model.functions import Functions
     from shardmill.preview import preview
     from shardmill.sources.loading import check_source, load_source, spec_for
+    from shardmill.splits.trial import limit_rows
 
     source, spec = paths.absolute(arguments.source_path), spec_from(arguments)
     functions = Functions.of(arguments.transform, arguments.decoder)
@@ -33,7 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
         text = _with_features(source, spec, functions.roles).to_yaml()
         print(json.dumps(yaml.safe_load(text)) if arguments.json else text.rstrip())
         return 0
-    found = preview(load_source(source, spec, roles=functions.roles), spec, functions)
+    manifest = limit_rows(load_source(source, spec, roles=functions.roles), spec)
+    found = preview(manifest, spec, functions)
     plan = found.plan
     for warning in plan.warnings:
         say(f"warning: {warning}")

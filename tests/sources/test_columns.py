@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from shardmill.errors import DataError, UsageError
+from shardmill.errors import DataError
 
 TABLE = "image,label\na.jpg,x\nb.jpg,y\n"
 
@@ -112,8 +112,3 @@ def test_a_further_folder_needs_none_of_the_tables_options(desk):
     rows = desk.columns("n,p,q,site\na,0,1,s\n", source={"test": desk.root / "t"}, **options)
     assert (rows["label"], rows["group"]) == ([[0, 1], [-1, -1]], ["s", ""])
     assert rows["reason"] == [None, None]
-
-
-def test_a_column_of_lists_is_not_stored(desk):
-    with pytest.raises(UsageError, match="'boxes' holds lists"):
-        desk.table('{"image": "a.jpg", "label": 1, "boxes": [1]}', columns="boxes")
