@@ -50,7 +50,7 @@ class Lists:
     @property
     def item_starts(self) -> NDArray[Any]:
         """Where each row's items start, and then where the last one's end."""
-        return _starts(self.lengths) * math.prod(self.inner_shape)
+        return _starts(self.lengths * np.int64(math.prod(self.inner_shape)))
 
     def row_of(self, item: int) -> int:
         return int(np.searchsorted(self.item_starts, item, "right")) - 1

@@ -66,7 +66,7 @@ def read_table(
         is_main=not (source.split or is_join),
         encoding=spec.encoding,
         delimiter=spec.delimiter,
-        decimal_comma=spec.decimal == "comma",
+        decimal=spec.decimal,
         header=spec.header,
         known_names=_USUAL_COLUMNS | {folded(name) for name in given if name},
         path_names={folded(spec.image_column or ""), *IMAGE_COLUMNS[0]},

@@ -31,7 +31,7 @@ _BINARY = (
     (rb"\0\0[\x08-\x0e][\x01-\x04]\0", "an IDX file, as MNIST's are", _TO_ARRAYS),
     (rb"\x93NUMPY", "a NumPy array", "Give it a name that ends in .npy."),
     (
-        rb"\x80[\x02-\x05]|\([dl]p[01]\n",
+        rb"\x80[\x02-\x05]|\([dl]p[01]\n|c(copy_reg|numpy\.|pandas\.)[\w.]*\n_?\w+\n",
         "a Python pickle, which could only be read by running the code in it",
         _TO_ARRAYS,
     ),

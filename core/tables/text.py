@@ -39,7 +39,7 @@ class TableFile:
         member: the workbook's sheet, or the JSON object's key, that holds the table.
         head: whether the first rows are enough.
         is_main: whether `delimiter` and `header` must fit it. Other tables take them if they do.
-        decimal_comma: whether text will be read as having one.
+        decimal: the mark with which its numbers will be read, "point" or "comma", if one is given.
         known_names: folded names that mark a row as the header.
         path_names: those of them that the column of paths may have.
         path_column: what that column is called if the file gives it no name.
@@ -54,7 +54,7 @@ class TableFile:
     is_main: bool
     encoding: str | None
     delimiter: str | None
-    decimal_comma: bool
+    decimal: str | None
     header: Row
     known_names: Collection[str]
     path_names: Collection[str]

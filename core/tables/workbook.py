@@ -29,6 +29,8 @@ _NAME = re.compile(r"\.(xl[st][xmb]?|ods)$", re.IGNORECASE)
 _ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 # The first member of the archive.
 _MARK = re.compile(rb".{30}(xl/|\[Content_Types|_rels/|docProps/|mimetype.*spreadsheet)", re.DOTALL)
+_DECIMAL_COMMA = re.compile(r"-?[0-9.]+,[0-9]+")
+_POINT_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -168,7 +170,7 @@ def _as_table(file: TableFile, sheet: _Sheet, details: Details) -> Table:
     heading, last_row = _find_heading(inner, sheet, used)
     _fill_merged(sheet, last_row)
     body = {at: row for at, row in sheet.rows.items() if at > last_row}
-    columns = [_as_text([row[at] for row in body.values()], file.decimal_comma) for at in used]
+    columns = [_as_text([row[at] for row in body.values()], file.decimal) for at in used]
     filler = heading.filler(columns)
     numbers = np.array(list(body), np.int64)[~filler] + 1
     place = f"{file.location}, sheet {sheet.name!r}"
@@ -176,7 +178,23 @@ def _as_table(file: TableFile, sheet: _Sheet, details: Details) -> Table:
         heading.over(columns, filler), place_of=lambda at: f"{place}, row {numbers[at]:,}"
     )
     names = {at: name.strip() for at, name in zip(used, heading.names, strict=True)}
-    return _with_faults(table, place, details, names, last_row)
+    table = _with_faults(table, place, details, names, last_row)
+    marks = {} if file.decimal else _doubtful_marks(list(body.values())[:SAMPLE_ROWS], names, place)
+    return dataclasses.replace(table, doubts={**marks, **table.doubts})
+
+
+def _doubtful_marks(top: list[list[Any]], names: Mapping[int, str], place: str) -> dict[str, str]:
+    """Beside text such as "0,5", the text "1.000" may well be a thousand."""
+    texts = [(name, row[at]) for row in top for at, name in names.items() if type(row[at]) is str]
+    if not any(_DECIMAL_COMMA.fullmatch(text) for _, text in texts):
+        return {}
+    return {
+        name: f"{place}: the column {name!r} has the text {text!r}, whose point is read as a "
+        "decimal one, though other cells have decimal commas. Give --decimal comma or "
+        "--decimal point."
+        for name, text in reversed(texts)
+        if _POINT_THOUSANDS.fullmatch(text)
+    }
 
 
 def _with_faults(
@@ -242,11 +260,11 @@ def _fill_merged(sheet: _Sheet, last_heading_row: int) -> None:
                 row[left : right + 1] = value * len(row[left : right + 1])
 
 
-def _as_text(values: Sequence[Any], decimal_comma: bool) -> pa.ChunkedArray:
+def _as_text(values: Sequence[Any], decimal: str | None) -> pa.ChunkedArray:
     kinds = set(map(type, values))
     if datetime.datetime in kinds:  # midnight comes as a bare date
         values = [f"{v} 00:00:00" if type(v) is datetime.date else v for v in values]
-    if decimal_comma:
+    if decimal == "comma":
         values = [_spelled(v).replace(".", ",") if type(v) is float else v for v in values]
     return pa.chunked_array([pa.array(map(_spelled, values), pa.string())])
 

@@ -1,5 +1,7 @@
 """TFDS itself opens what `export tfds` wrote, and gives the values that `load` gives."""
 
+import json
+
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
@@ -127,3 +129,18 @@ def test_uint32_comes_as_bytes_as_the_warning_says(tmp_path):
     assert "as bytes" in export(out)[0]
     decoded = [np.frombuffer(record["uint32"], "<u4").reshape(2, 3) for record in read(out)]
     assert_same(decoded, [record["uint32"] for record in loaded(out)])
+
+
+def test_lists(tmp_path):
+    class_folders(tmp_path, 2, ["cat"])
+    rows = [
+        {"image": "cat/000.jpg", "vector": [0.5, 2], "one": [1], "words": ["a", "é"], "t": [0.1]},
+        {"image": "cat/001.jpg", "vector": [1.5, 3], "one": [2], "words": [], "t": []},
+    ]
+    pairs = [row | {"pair": [["x", "y"]], "numbers": [7] * at} for at, row in enumerate(rows)]
+    (tmp_path / "t.json").write_text(json.dumps(pairs))
+    build(
+        tmp_path / "t.json", out := tmp_path / "out", columns="all", float64="t", label_type="none"
+    )
+    export(out)
+    assert_every_split_agrees(out)

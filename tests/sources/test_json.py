@@ -106,7 +106,7 @@ REFUSED = {
     "item 2: '7' is no JSON object": json.dumps([ROWS[0], 7]),
     "item 2: .* is no JSON list of 2 values": json.dumps([PAIRS[0], ["b.jpg"]]),
     "line 3, column 1: this is not valid JSON": '[\n{"image": "a.jpg"},\n]',
-    "line 2, column 18: this is not valid JSON": '{"image": "a"}\n{"image": "b.jpg"\n{"image": "c"}',
+    "line 2, column 18: this is not valid JSON": '{"image": "a"}\n{"image": "b.jpg"\n{}',
     "not valid JSON .*double quotes": repr(ROWS),
     "'image' has 2, 'label' has 1": json.dumps({"image": ["a.jpg", "b.jpg"], "label": [1]}),
     "a JSON object with the keys 'error'": '{"error": "Access denied"}',

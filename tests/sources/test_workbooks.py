@@ -113,6 +113,13 @@ def test_a_number_cell_does_not_depend_on_the_decimal_mark(desk):
     assert desk.columns(content, label_type="float", decimal="comma")["label"] == [1.125, 2.5]
 
 
+def test_a_point_in_text_is_doubted_beside_decimal_commas(desk):
+    content = workbook([["image", "label", "n", "x"], ["a.jpg", 1, "1.000", "0,5"]])
+    assert "--decimal comma" in desk.table(content, columns="n").warnings[0]
+    settled = desk.table(content, columns="n", decimal="comma")
+    assert (settled.rows["column:n"].to_pylist(), settled.warnings) == ([1000], ())
+
+
 def test_an_error_is_an_empty_cell_with_a_warning_where_it_is_used(desk):
     content = workbook(
         [["Survey"], ["image", "label", "x"], ["a.jpg", 1, 2], ["b.jpg", 0, "#DIV/0!"]]
