@@ -22,6 +22,7 @@ from shardmill.model.functions import Functions
 from shardmill.sources.loading import read_source, spec_for
 from shardmill.sources.manifest import Manifest, lay_out
 from shardmill.spec import Spec
+from shardmill.splits.trial import limit_rows
 from shardmill.storage import storage_for
 from shardmill.wording import counted, first_few
 from shardmill.write.calls import decode_with
@@ -213,7 +214,8 @@ def load_for(
     """Like `load_source`. The user's functions may decide what type the stored images have."""
     manifest = read_source(source, spec, exclude, published, roles=functions.roles)
     decode = partial(decode_with, options=spec.image_settings, functions=functions)
-    return lay_out(manifest, spec, decode if functions.in_order else None, published)
+    manifest = lay_out(manifest, spec, decode if functions.in_order else None, published)
+    return limit_rows(manifest, spec)
 
 
 def _without_dataset(job: Job, base: Snapshot) -> Replaced:
@@ -230,6 +232,11 @@ def _without_dataset(job: Job, base: Snapshot) -> Replaced:
 
 def _overwrite(job: Job, base: Snapshot, differences: list[str]) -> Decision:
     """The one way on from a dataset that differs. Raises unless the user has asked for it."""
+    if base.info and base.info.spec.get("limit") and not job.overwrite:
+        raise DataError(
+            f"{job.out} holds a trial, made with --limit, that differs:{_bullets(differences)}\n"
+            "Nothing can be appended to a trial. Give --overwrite to replace it, or another folder."
+        )
     if job.append:
         raise _cannot_append(job.out, differences)
     if not job.overwrite:

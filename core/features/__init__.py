@@ -2,6 +2,7 @@
 
 from shardmill.features.arrays import ArrayFeature
 from shardmill.features.base import TYPES, AnyFeature, Feature
+from shardmill.features.lists import ListFeature
 from shardmill.features.masks import MaskFeature
 from shardmill.features.photos import ImageFeature, ImageSizeFeature
 from shardmill.features.values import LabelFeature, NumberFeature, TextFeature
@@ -14,6 +15,7 @@ __all__ = [
     "ImageFeature",
     "ImageSizeFeature",
     "LabelFeature",
+    "ListFeature",
     "MaskFeature",
     "NumberFeature",
     "TextFeature",
