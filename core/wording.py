@@ -1,6 +1,7 @@
 """Numbers and users' text, as messages show them."""
 
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -38,6 +39,11 @@ def folded(name: str) -> str:
 def quoted(values: Sequence[str], limit: int = 5) -> str:
     """Lists users' values for a message."""
     return first_few([excerpt(value) for value in values], limit)
+
+
+def flag_with(flag: str, value: str) -> str:
+    """Gives an option as it has to be typed."""
+    return f"{flag} {shlex.quote(value)}"
 
 
 def excerpt(text: str) -> str:

@@ -279,7 +279,7 @@ class MaskFeature(EncodedFeature):
         context.require("images", key)
         if not context.has_blob(self.blob_name(key)):
             raise UsageError(
-                f"The feature {key!r} is a mask, but no row has one. Give --mask-column."
+                f"The feature {key!r} is a mask, but no row has one. Give --masks or --mask-column."
             )
         return [Field(key, self, "uint8", (*context.image_shape[:2], 1))]
 

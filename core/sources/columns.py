@@ -150,7 +150,7 @@ def _find_labels(
         candidates = [name for name in free if name not in stored and not _has_other_use(name)]
         if spec.label_type == "vector" and candidates:
             return tuple(candidates)
-        if not spec.label_type and (spec.mask_column or spec.file_columns or not candidates):
+        if not spec.label_type and (spec.has_masks or spec.file_columns or not candidates):
             return ()
     if len(candidates) == 1:
         return (candidates[0],)

@@ -1,24 +1,32 @@
 """A folder of images: flat, label/file, SPLIT/label/file, or with metadata. Or just one image."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError
+from shardmill.sources import folder_checks, folder_names, masks, passed_over, splitting
+from shardmill.sources.captions import CAPTION, wants_captions, with_captions
+from shardmill.sources.classes import given_classes
 from shardmill.sources.columns import choose_image_column
-from shardmill.sources.locate import below, real_folder
+from shardmill.sources.folder_names import UNLABELLED_SPLITS, Place
+from shardmill.sources.locate import as_paths, below, is_hidden, require_utf8
 from shardmill.sources.source import Part, Source
 from shardmill.sources.splitting import SPLITS
 from shardmill.sources.table import find_images, read_table
+from shardmill.spec import Spec
 from shardmill.storage import paths, storage_for
 from shardmill.tables import cells
 from shardmill.tables.table import Remarks, Table
-from shardmill.wording import composed, counted, quoted
+from shardmill.tables.text import read_text
+from shardmill.wording import composed, counted, folded, quoted
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
-_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+# Tiny ImageNet's labels for its one unsorted split: a name, a class and a box on each line.
+_VAL_ANNOTATIONS = "val/val_annotations.txt"
 
 
 class FolderSource(Source):
@@ -32,11 +40,7 @@ class FolderSource(Source):
 
     def files(self) -> Iterator[str]:
         """Every file's path below the folder, in any order."""
-        inside = real_folder(self.location)
-        within = (each for each in map(real_folder, self.exclude) if each.startswith(inside))
-        excluded = tuple(each for each in within if each != inside)
-        files = storage_for(self.location).walk(self.location)
-        return (file for file in files if not (inside + file).startswith(excluded))
+        return self.files_in(self.location)
 
     def check(self) -> None:
         if next(self.files(), None) is None:
@@ -48,24 +52,52 @@ class FolderSource(Source):
         metadata: list[str] = []
         skipped: list[str] = []
         for file in sorted(self.files(), key=lambda file: (composed(file), file)):
-            if _is_hidden(file):
+            if is_hidden(file):
                 skipped.append(file)
             elif _is_metadata(file):
                 metadata.append(file)
             else:
                 (images if self.names.is_image(file) else skipped).append(file)
-        if skipped:
-            remarks.notes.append(
-                f"{folder}: skipped {counted(len(skipped), 'file')} (hidden, or not images): "
-                + quoted(skipped, 3)
-            )
-        if odd := [file for file in images if file.encode(errors="replace").decode() != file]:
-            raise DataError(f"{folder}: some file names are not UTF-8: {quoted(odd)}. Rename them.")
+        require_utf8(folder, images)
+        images = masks.without_masks(self, images)
         if metadata:
-            return find_images(self, _read_metadata(self, metadata, len(images), remarks), remarks)
-        if not images:
+            part = find_images(self, _read_metadata(self, metadata, len(images), remarks), remarks)
+            part = _with_folder_splits(self, part, remarks)
+        elif images:
+            part = self._read_listing(images, passed_over.without_clutter(skipped), remarks)
+        else:
             raise _no_images(folder, skipped)
-        return _listed(self, _read_layout(self, images, remarks))
+        if wants_captions(self) and not part.table.find(CAPTION):
+            part = with_captions(self, part, skipped, remarks)
+            skipped = [file for file in skipped if not file.lower().endswith(".txt")]
+        if skipped:
+            remarks.notes.insert(
+                0,
+                f"{folder}: skipped {counted(len(skipped), 'file')} (hidden, or not images): "
+                + quoted(skipped, 3),
+            )
+        return part
+
+    def _read_listing(self, images: list[str], others: list[str], remarks: Remarks) -> Part:
+        """`others` are the files that are no images, without the clutter."""
+        places = _places(self, images)
+        if doubt := self._doubt_of_masks(images):
+            # That explains whatever is odd about the classes, unless they cannot be had at all.
+            folder_checks.check_classes(self, images, places, Remarks())
+            remarks.warnings.append(doubt)
+        else:
+            folder_checks.check_classes(self, images, places, remarks)
+        folder_checks.warn_of_empty_classes(self, places, others, remarks)
+        table = _read_layout(self, images, places, remarks)
+        if _VAL_ANNOTATIONS in others and (labelled := _with_val_labels(self, table, remarks)):
+            table, others = labelled, [file for file in others if file != _VAL_ANNOTATIONS]
+        passed_over.warn_of_unread(self, table, others, remarks)
+        return _listed(self, table)
+
+    def _doubt_of_masks(self, images: list[str]) -> str | None:
+        if self.spec.has_masks or self.spec.file_columns or not self.has_images:
+            return None
+        return masks.doubt_of_masks(self.location, as_paths(images), _declared_classes(self))
 
 
 class ImageSource(Source):
@@ -89,10 +121,6 @@ def _listed(source: Source, table: Table) -> Part:
     return Part(table, ids, below(source.folder, ids), ["image"], "image")
 
 
-def _is_hidden(file: str) -> bool:
-    return any(part.startswith(".") or part in _SYSTEM_FOLDERS for part in file.split("/"))
-
-
 def _is_metadata(file: str) -> bool:
     folder, _, name = file.lower().rpartition("/")
     return name in _METADATA and (not folder or folder in SPLITS)
@@ -103,49 +131,105 @@ def _no_images(folder: str, others: list[str]) -> DataError:
     return DataError(f"{folder} holds no images{held}. Give a folder of images, or a manifest.")
 
 
-def _read_layout(source: Source, images: list[str], remarks: Remarks) -> Table:
-    folders = [file.split("/")[:-1] for file in images]
+def _declared_classes(source: Source) -> set[str]:
+    return {*(given_classes(source.spec, Remarks()) or ()), *source.known_classes}
+
+
+def _places(source: Source, images: Sequence[str]) -> dict[str, Place]:
+    folders = {file.rpartition("/")[0] for file in images}
+    places = folder_names.places(folders, _declared_classes(source), source.split)
+    labels = {place.label for place in places.values()} - {""}
+    if source.split:
+        return places
+    if _asks_for_label(source.spec):
+        return places if labels else folder_names.literal_places(folders)
+    if source.spec.masks and len(labels) == 1:  # the images' folder, beside the masks'
+        return {folder: Place(place.split) for folder, place in places.items()}
+    return places
+
+
+def _asks_for_label(spec: Spec) -> bool:
+    """Whether the options need the folders' names, even if they seem to say nothing."""
+    for_splits = (name for name, _ in splitting.named_columns(spec))
+    named = {*spec.label_column, *spec.columns, *spec.feature_columns, *for_splits}
+    has_classes = spec.label_type not in (None, "none") or spec.classes is not None
+    is_named = bool({"label", "all"} & set(map(folded, named))) or spec.wants_spare_columns
+    return (is_named or has_classes) and not spec.join
+
+
+def _read_layout(
+    source: Source, images: list[str], places: Mapping[str, Place], remarks: Remarks
+) -> Table:
+    found = [places[file.rpartition("/")[0]] for file in images]
     columns = {"image": images}
     unlabelled = None
-    tops = {parts[0] for parts in folders if parts}
-    has_splits = bool(tops) and all(top.casefold() in SPLITS for top in tops)
-    if has_splits:
-        columns["split"] = splits = [parts[0] if parts else "" for parts in folders]
-        folders = [parts[1:] for parts in folders]
-        labelled = {split for split, parts in zip(splits, folders, strict=True) if parts}
-        unlabelled = np.array([split not in labelled for split in splits])
-        remarks.notes.append(f"{source.location}: splits from the folders {quoted(sorted(tops))}")
-    if any(folders):
-        columns["label"] = [parts[0] if parts else "" for parts in folders]
-        if source.spec.label_type != "none" and source.spec.label_column in ((), ("label",)):
-            _check_depth(source.location, images, folders, remarks)
+    if splits := sorted({place.split for place in places.values()} - {""}):
+        columns["split"] = [place.split for place in found]
+        labelled = {place.split for place in places.values() if place.label}
+        unlabelled = np.array([place.split not in labelled for place in found])
+        remarks.notes.append(f"{source.location}: splits from the folders {quoted(splits)}")
+    if any(place.label for place in places.values()):
+        columns["label"] = [place.label for place in found]
     return Table(
         source.location,
-        {name: pa.chunked_array([each], pa.large_string()) for name, each in columns.items()},
+        {name: as_paths(each) for name, each in columns.items()},
         typed=True,
         listed=True,
         path_column="image",
-        split_column="split" if has_splits else None,
+        split_column="split" if splits else None,
         unlabelled=unlabelled,
     )
 
 
-def _check_depth(folder: str, images: list[str], inner: list[list[str]], remarks: Remarks) -> None:
-    """Makes sure that the folders taken for classes are not splits, or a wrapper."""
-    deep = [file for file, parts in zip(images, inner, strict=True) if len(parts) > 1]
-    if not deep:
-        return
-    classes = sorted({parts[0] for parts in inner if parts})
-    if len(classes) == 1 or any(name.casefold() in SPLITS for name in classes):
-        raise DataError(
-            f"{folder} is laid out neither as label/file nor as SPLIT/label/file: it holds "
-            f"{quoted(deep, 1)}, and the classes would be {quoted(classes)}. Give the folder that "
-            "holds the classes as SOURCE and others with --source, or give --label-type none."
-        )
-    remarks.warnings.append(
-        f"{folder}: the classes are the folders {quoted(classes)}, but images lie in further "
-        f"folders below them: {quoted(deep, 2)}. If those are the classes, give their parent."
+def _with_val_labels(source: Source, table: Table, remarks: Remarks) -> Table | None:
+    """Labels the split val, if its list gives each of its images a class of the folders'."""
+    if "label" not in table.columns or not folder_checks.labels_from_folders(source.spec):
+        return None
+    location = paths.join(source.location, _VAL_ANNOTATIONS)
+    try:
+        lines = read_text(location, source.spec.encoding, Remarks(), head=False).decode()
+    except DataError:
+        return None
+    given = {row[0]: row[1] for row in map(str.split, lines.split("\n")) if len(row) > 1}
+    images, labels = table.columns["image"], table.columns["label"]
+    in_val = cells.to_flags(pc.starts_with(images, "val/")) & cells.is_empty(labels)
+    found = [given.get(paths.name(image), "") for image in images.filter(in_val).to_pylist()]
+    if not found or not set(found) <= set(pc.unique(labels).to_pylist()) - {""}:
+        return None
+    remarks.notes.append(f"{source.location}: the labels of val from {_VAL_ANNOTATIONS!r}")
+    labels = pc.replace_with_mask(labels, in_val, pa.array(found, labels.type))
+    return dataclasses.replace(table, columns=table.columns | {"label": labels})
+
+
+def _with_folder_splits(source: Source, part: Part, remarks: Remarks) -> Part:
+    """Keeps the split folders below one metadata file apart, unless it has a column for that."""
+    table = part.table
+    if source.split or folder_checks.has_own_splits(table, source.spec):
+        return part
+    if (splits := folder_checks.split_folders(part.ids)) is None:
+        return part
+    is_bare = np.ones(len(table), np.bool_)
+    for name in set(table.names) - set(part.id_columns):
+        column = table.columns[name]
+        is_text = column.type in (pa.string(), pa.large_string())
+        is_bare &= cells.is_empty(table.text(name)) if is_text else cells.to_flags(column.is_null())
+    # Where a test set's rows are only file names, it is unlabelled.
+    filled = pc.unique(splits.filter(~is_bare)).to_pylist()
+    unlabelled = cells.Distinct(splits).map(
+        lambda split: (
+            split not in filled and SPLITS.get(split.casefold(), split) in UNLABELLED_SPLITS
+        ),
+        pa.bool_(),
     )
+    names = sorted(pc.unique(splits).to_pylist())
+    remarks.notes.append(f"{source.location}: splits from the folders {quoted(names)}")
+    table = dataclasses.replace(
+        table,
+        columns=table.columns | {"split": splits},
+        split_column="split",
+        unlabelled=cells.to_flags(unlabelled),
+    )
+    return dataclasses.replace(part, table=table)
 
 
 def _read_metadata(source: Source, files: list[str], images: int, remarks: Remarks) -> Table:

@@ -14,7 +14,7 @@ from shardmill.wording import folded
 def listed_features(listing: Listing, spec: Spec) -> dict[str, Feature]:
     """The spec's features or the default ones, and those that its other keys add."""
     listed: dict[str, Feature] = dict(spec.features or _default_features(listing))
-    if spec.mask_column and MASK not in (each.blob_name(key) for key, each in listed.items()):
+    if spec.has_masks and MASK not in (each.blob_name(key) for key, each in listed.items()):
         _add(listed, "mask", features.MaskFeature())
     read = {name for each in listed.values() for name in each.columns_read}
     everything = spec.columns == ("all",)

@@ -18,8 +18,10 @@ from shardmill.sources.arrays import ArraySource
 from shardmill.sources.classes import given_classes
 from shardmill.sources.columns import choose_columns
 from shardmill.sources.folder import FolderSource, ImageSource
+from shardmill.sources.folder_checks import compare_splits
 from shardmill.sources.locate import NoImagesError, real_folder
 from shardmill.sources.manifest import Manifest, lay_out, manifest_of
+from shardmill.sources.masks import check_masks_folder, with_paired_masks
 from shardmill.sources.source import Part, Parts, Source
 from shardmill.sources.table import TableSource, with_files, with_joins, with_masks
 from shardmill.spec import Spec
@@ -59,7 +61,9 @@ def read_source(
         roles: the kinds of user function that the build has. Any of them may read every cell of a
             row, and a "decoder" may read any file.
     """
+    known = {each.name: each.number for each in published.info.classes} if published else {}
     sources = _sources(source, spec, exclude, roles)
+    sources = [dataclasses.replace(each, known_classes=known) for each in sources]
     counts = [each.declared_rows() for each in sources]
     _check_count(sources, counts)
     remarks, parts = Remarks(), []
@@ -67,7 +71,8 @@ def read_source(
         parts.append(_completed(each, each.read(remarks), remarks))
         counts[at] = len(parts[at].table)
         _check_count(sources, counts)
-    known = {each.name: each.number for each in published.info.classes} if published else {}
+    parts = with_paired_masks(sources[0], parts, remarks)
+    compare_splits(sources[0], parts, remarks)
     implied = spec.model_copy(update=parts[0].implied)
     manifest = manifest_of(Parts(parts, spec.decimal), implied, known, remarks, bool(roles))
     if spec.export_images:
@@ -84,6 +89,7 @@ def check_source(
     given_classes(spec, Remarks())
     for each in sources:
         _check_start(each)
+    check_masks_folder(spec.masks)
 
 
 def spec_for(source: str, spec: Spec) -> Spec:

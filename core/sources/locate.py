@@ -34,6 +34,8 @@ _DOCUMENT = re.compile(
 # It has a letter, since a DICOM file may be called 1.2.840.5.
 _ANY_EXTENSION = re.compile(r"\.[0-9]*[a-z][a-z0-9]*(\.gz)?\Z", re.IGNORECASE)
 
+_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+
 _ABSOLUTE = r"^(/|[A-Za-z]:/|[A-Za-z][A-Za-z0-9+.-]+://)"
 _STORES = ("gs", "s3")
 _PROBES = 200
@@ -157,6 +159,35 @@ def below(folder: str, relative: pa.Array | Cells) -> pa.Array | Cells:
     large = pa.large_string()
     start, nothing = pa.scalar(paths.join(folder, ""), large), pa.scalar("", large)
     return pc.binary_join_element_wise(start, relative.cast(large), nothing)
+
+
+def is_hidden(file: str) -> bool:
+    return any(part.startswith(".") or part in _SYSTEM_FOLDERS for part in file.split("/"))
+
+
+def is_utf8(file: str) -> bool:
+    return file.isascii() or file.encode(errors="replace").decode() == file
+
+
+def require_utf8(folder: str, files: Sequence[str]) -> None:
+    if odd := [file for file in files if not is_utf8(file)]:
+        raise DataError(f"{folder}: some file names are not UTF-8: {quoted(odd)}. Rename them.")
+
+
+def as_paths(files: Sequence[str]) -> Cells:
+    return pa.chunked_array([files], pa.large_string())
+
+
+def folders_of(files: Cells) -> Cells:
+    return pc.replace_substring_regex(files, r"(^|/)[^/]*$", "", max_replacements=1)
+
+
+def without_extensions(files: Cells) -> Cells:
+    return pc.replace_substring_regex(files, r"(?i)\.[0-9]*[a-z][a-z0-9]*(\.gz)?$", "")
+
+
+def stems_of(files: Cells) -> Cells:
+    return without_extensions(pc.replace_substring_regex(files, "(?s)^.*/", ""))
 
 
 def locate(location: str, given: Cells, searches: Sequence[Search], flag: str) -> Cells:

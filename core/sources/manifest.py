@@ -131,7 +131,7 @@ def _rows(parts: Parts, spec: Spec, choices: Choices, labels: Labels, remarks: R
     masks = parts.gather((part.mask_paths for part in parts.each), pa.large_string())
     splits = splitting.read_splits(parts, spec, remarks)
     train_only = splitting.read_train_only(parts, spec)
-    reasons, details = _rejects(ids, masks, labels.faults)
+    reasons, details = _rejects(ids, masks, labels.faults, spec)
     columns = {
         "row": pa.chunked_array([np.arange(1, len(part.table) + 1) for part in parts.each]),
         "source": parts.gather(part.split for part in parts.each),
@@ -171,11 +171,12 @@ def _strata(parts: Parts, spec: Spec, choices: Choices, labels: Labels, remarks:
     return splitting.column_strata(parts, column, remarks)
 
 
-def _rejects(ids: Cells, masks: Cells, label_faults: Cells) -> tuple[Cells, Cells]:
+def _rejects(ids: Cells, masks: Cells, label_faults: Cells, spec: Spec) -> tuple[Cells, Cells]:
     """Gives each row's reason and detail. Of several faults, the last one here is named."""
     reasons = details = cells.repeated(None, len(ids), pa.string())
+    no_mask = "no mask in --masks has its name" if spec.masks else "the row names no mask"
     for faulty, reason, detail in (
-        (cells.is_empty(masks), "bad_mask", "the row names no mask"),
+        (cells.is_empty(masks), "bad_mask", no_mask),
         (cells.to_flags(pc.is_valid(label_faults)), "bad_label", label_faults),
         (cells.is_empty(ids), "missing", "the row names no image"),
     ):

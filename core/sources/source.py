@@ -1,6 +1,6 @@
 """What every kind of source answers, and the rows that it gives."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmill.errors import UsageError
 from shardmill.model.blobs import ArrayRows, Locator
-from shardmill.sources.locate import ImageNames, Search
+from shardmill.sources.locate import ImageNames, Search, real_folder
 from shardmill.spec import Spec
 from shardmill.spec.values import DecimalMark
 from shardmill.storage import paths, storage_for
@@ -57,6 +57,7 @@ class Source:
         exclude: folders that are never read as input.
         roles: the kinds of user function that the build has: "transform" and "decoder".
         split, main: for a further source, the split that it goes into, and SOURCE itself.
+        known_classes: those of the dataset that is being appended to.
         has_images: only kinds that agree in this are read together.
     """
 
@@ -66,6 +67,7 @@ class Source:
     roles: frozenset[str] = frozenset()
     split: str = ""
     main: "Source | None" = None
+    known_classes: Collection[str] = ()
     has_images: ClassVar[bool] = True
 
     def claims(self) -> bool:
@@ -90,6 +92,14 @@ class Source:
         storage = storage_for(self.location)
         if not (storage.stat(self.location) or storage.is_folder(self.location)):
             raise UsageError(f"There is no file or folder {self.location}. Check the path.")
+
+    def files_in(self, folder: str) -> Iterator[str]:
+        """The path below a folder of every file that may be input, in any order."""
+        inside = real_folder(folder)
+        within = (each for each in map(real_folder, self.exclude) if each.startswith(inside))
+        excluded = tuple(each for each in within if each != inside)
+        files = storage_for(folder).walk(folder)
+        return (file for file in files if not (inside + file).startswith(excluded))
 
     @property
     def folder(self) -> str:

@@ -106,6 +106,19 @@ class SourceOptions(Settings):
     mask_column: Annotated[str | None, IMAGES_ONLY] = option(
         None, "the column of segmentation masks' paths", "C"
     )
+    masks: Annotated[Location | None, PATH, UNSTORED, IMAGES_ONLY] = option(
+        None, "a folder of segmentation masks that are named after their images", "DIR"
+    )
+
+    @property
+    def has_masks(self) -> bool:
+        return bool(self.mask_column or self.masks)
+
+    @model_validator(mode="after")
+    def _check_masks(self) -> Self:
+        if self.mask_column and self.masks:
+            raise ValueError("mask_column and masks both say where the masks are; give one")
+        return self
 
 
 class ImageOptions(Settings):

@@ -84,6 +84,12 @@ class TableFile:
 def read_text(location: str, encoding: str | None, remarks: Remarks, *, head: bool) -> bytes:
     """Gives UTF-8 with line feeds. With `head`, only the whole lines of the first few megabytes."""
     data, whole = _read_bytes(location, head)
+    return decode_text(location, data, encoding, remarks, whole=whole)
+
+
+def decode_text(
+    location: str, data: bytes, encoding: str | None, remarks: Remarks, *, whole: bool = True
+) -> bytes:
     # ASCII is UTF-8 already, which spares most tables the decoder's import and its copy.
     if encoding or not data.isascii() or b"\0" in data:
         data = _as_utf8(location, data, encoding, remarks)

@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from shardmill.model.columns import COLUMN
 from shardmill.sources.loading import check_source, read_source
 from shardmill.spec import Spec
 from shardmill.storage import storage_for
@@ -35,3 +36,15 @@ def test_a_source_in_a_bucket(bucket, name):
     manifest = read_source(bucket + name, Spec())
     assert manifest.rows["path"].to_pylist() == [f"{bucket}/{file}" for file in FILES]
     assert manifest.classes == {"cat": 0, "dog": 1}
+
+
+def test_masks_and_captions_in_a_bucket(bucket):
+    folder = f"{bucket}/.pairs"  # hidden from the tests that read the whole bucket
+    for name in ("images/1.jpg", "images/1.txt", "masks/1_mask.png"):
+        storage_for(folder).write(f"{folder}/{name}", b"a cat\n")
+    [warning, _] = read_source(folder, Spec()).warnings
+    assert f"--masks {folder}/masks" in warning
+    manifest = read_source(folder, Spec(masks=f"{folder}/masks", columns="caption"))
+    [row] = manifest.rows.to_pylist()
+    assert (row["mask_path"], row[COLUMN + "caption"]) == (f"{folder}/masks/1_mask.png", "a cat")
+    assert manifest.warnings == ()

@@ -1,0 +1,215 @@
+"""Asks whether anyone could have meant the classes and splits that folders give."""
+
+import difflib
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.errors import DataError
+from shardmill.sources import folder_names
+from shardmill.sources.folder_names import UNLABELLED_SPLITS, Place
+from shardmill.sources.locate import folders_of, is_hidden, real_folder
+from shardmill.sources.source import Part, Source
+from shardmill.sources.splitting import SPLIT_COLUMNS, SPLITS
+from shardmill.spec import Spec
+from shardmill.storage import paths, storage_for
+from shardmill.tables import cells
+from shardmill.tables.cells import Cells
+from shardmill.tables.table import Remarks
+from shardmill.wording import composed, counted, first_few, folded, quoted
+
+_LIST_THEM = "list the classes with --classes"
+_MOST_FOLDERS_TO_LIST = 20
+_MOST_HINTS = 5
+
+
+def labels_from_folders(spec: Spec) -> bool:
+    return spec.label_type != "none" and spec.label_column in ((), ("label",))
+
+
+def chooses_splits(spec: Spec) -> bool:
+    return bool(spec.splits or spec.has_folds or spec.split_column)
+
+
+def check_classes(
+    source: Source, images: Sequence[str], places: Mapping[str, Place], remarks: Remarks
+) -> None:
+    """Makes sure that the folders taken for classes are not splits, or a wrapper."""
+    folder, spec = source.location, source.spec
+    classes = _classes(places)
+    if not labels_from_folders(spec):
+        remarks.warnings.extend(_pooled_splits(source, places))
+        return
+    deep = [file for file in images if places[file.rpartition("/")[0]].is_deep]
+    if _is_unclear(places) and _is_unclear(folder_names.literal_places(places)):
+        place = places[deep[0].rpartition("/")[0]]
+        example = paths.join(folder, place.parent + place.label)
+        raise DataError(
+            f"{folder} is laid out neither as label/file nor as SPLIT/label/file: it holds "
+            f"{quoted(deep, 1)}, and the classes would be {quoted(classes)}. Give the folder that "
+            f"holds the classes as SOURCE, such as {example}, and others with --source, or give "
+            "--label-type none."
+        )
+    if spec.classes is not None or set(classes) <= set(source.known_classes):
+        return
+    if unlikely := folder_names.unlikely_classes(classes):
+        remarks.warnings.append(
+            f"{folder}: the classes are the folders {quoted(classes)}, but {quoted(unlikely)} may "
+            "only be how the files are arranged. Give the folder that holds the real classes as "
+            "SOURCE and other splits with --source, or give --label-type none if there are none. "
+            f"If these are meant, {_LIST_THEM}."
+        )
+    elif deep:
+        remarks.warnings.append(
+            f"{folder}: the classes are the folders {quoted(classes)}, but images lie in further "
+            f"folders below them: {quoted(deep, 2)}. If those are the classes, give their parent; "
+            f"if not, {_LIST_THEM}."
+        )
+    elif len(classes) == 1 and not (spec.source or source.known_classes):
+        remarks.warnings.append(
+            f"{folder}: the only class is the folder {classes[0]!r}. If that just holds the "
+            f"images, give --label-type none; if it is meant, {_LIST_THEM}."
+        )
+
+
+def _pooled_splits(source: Source, places: Mapping[str, Place]) -> Iterator[str]:
+    if source.split or chooses_splits(source.spec) or any(each.split for each in places.values()):
+        return
+    if alike := folder_names.split_like({name for each in places for name in each.split("/")}):
+        yield (
+            f"{source.location}: the folders {quoted(alike)} look like splits, but all go into "
+            "train. Give the one for training as SOURCE and others with --source, or pool them "
+            "with --splits train=1."
+        )
+
+
+def _classes(places: Mapping[str, Place]) -> list[str]:
+    return sorted({place.label for place in places.values()} - {""})
+
+
+def _is_unclear(places: Mapping[str, Place]) -> bool:
+    classes = _classes(places)
+    is_odd = len(classes) == 1 or any(name.casefold() in SPLITS for name in classes)
+    return is_odd and any(place.is_deep for place in places.values())
+
+
+def warn_of_empty_classes(
+    source: Source, places: Mapping[str, Place], others: Collection[str], remarks: Remarks
+) -> None:
+    """`others` are the files that are no images, without the clutter."""
+    spec = source.spec
+    if spec.classes is not None or not labels_from_folders(spec):
+        return
+    parents = sorted({place.parent for place in places.values() if place.label})
+    classes = {*_classes(places), *source.known_classes}
+    storage, own = storage_for(source.location), real_folder(source.location)
+    used = (*source.exclude, *filter(None, [spec.masks]), *spec.source.values())
+    taken = [own, *map(real_folder, used)]
+    empty = [
+        parent + name
+        for parent in parents[:_MOST_FOLDERS_TO_LIST]
+        for name in sorted(storage.subfolders(own + parent))
+        if not (name in classes or is_hidden(name))
+        and not any(each.startswith(real_folder(own + parent + name)) for each in taken)
+        and not any(file.startswith(f"{parent}{name}/") for file in others)
+    ]
+    if empty:
+        remarks.warnings.append(
+            f"{source.location}: {quoted(empty)} holds no images, so it is no class here. Keras "
+            "and torchvision count every folder, and would number the classes after it otherwise. "
+            f"To count it too, {_LIST_THEM}; or else delete it."
+        )
+
+
+def compare_splits(source: Source, parts: Sequence[Part], remarks: Remarks) -> None:
+    """Looks at SOURCE and the further sources together."""
+    spec, main = source.spec, parts[0]
+    if not main.table.listed:
+        remarks.warnings.extend(_ignored_split_folders(main, spec) if main.image_column else ())
+        return
+    if not (labels_from_folders(spec) and "label" in main.table.columns):
+        return
+    found: dict[str, set[str]] = {}
+    for part in parts:
+        for split, label in _splits_and_labels(part) if part.table.listed else ():
+            found.setdefault(SPLITS.get(split.casefold(), split), set()).add(composed(label))
+    if spec.classes is None and (trained := found.get("train", set()) - {""}):
+        known = {*trained, *source.known_classes, ""}
+        for split in sorted(split for split, labels in found.items() if labels - known):
+            remarks.warnings.append(_untrained(split, sorted(found[split] - known), trained))
+    # A folder that is given with --source has had its note.
+    for split in sorted(s for s in found.keys() - {*spec.source, ""} if found[s] == {""}):
+        text = f"{source.location}: the split {split!r} has no class folders, so it is unlabelled"
+        if split in UNLABELLED_SPLITS or spec.label_type:
+            remarks.notes.append(text)
+        else:
+            remarks.warnings.append(
+                f"{text}, with the label -1. Sort its images into class folders, or give a table "
+                "of its labels with --source. If that is meant, give --label-type class."
+            )
+
+
+def _splits_and_labels(part: Part) -> Iterator[tuple[str, str]]:
+    table = part.table
+
+    def column(name: str, otherwise: str) -> Cells:
+        return table.columns.get(name, cells.repeated(otherwise, len(table), pa.string()))
+
+    both = pa.table({"split": column("split", "train"), "label": column("label", "")})
+    for row in both.group_by(["split", "label"], use_threads=False).aggregate([]).to_pylist():
+        yield part.split or row["split"], row["label"]
+
+
+def _untrained(split: str, names: Sequence[str], trained: Collection[str]) -> str:
+    spelled = {folded(name): name for name in sorted(trained)}
+
+    def with_hint(name: str) -> str:
+        near = difflib.get_close_matches(folded(name), spelled, n=1, cutoff=0.8)
+        return f"{name!r} (train has {spelled[near[0]]!r})" if near else repr(name)
+
+    shown = first_few([*map(with_hint, names[:_MOST_HINTS]), *names[_MOST_HINTS:]], _MOST_HINTS)
+    return (
+        f"The split {split!r} has {counted(len(names), 'class', 'classes')} that train lacks: "
+        f"{shown}. Each takes a number, which can shift those of the others. Name the folders as "
+        f"in train or, if they are meant, {_LIST_THEM}."
+    )
+
+
+def split_folders(ids: Cells) -> Cells | None:
+    """Gives the split that each relative path lies in, if the paths span several."""
+    # Every path must have a split, so the first one rules out most tables.
+    first = re.split(r"[/\\]", "".join(ids[:1].to_pylist()))
+    if not any(map(folder_names.split_name, first[:-1])):
+        return None
+    folders = cells.Distinct(folders_of(pc.replace_substring(ids, "\\", "/")))
+    parted = {each: each.removeprefix("./").split("/") for each in folders.values}
+    shared = len(os.path.commonprefix(list(parted.values())))
+    tidy = {each: "/".join(parts[shared:]) for each, parts in parted.items()}
+    places = folder_names.places(tidy.values())
+    splits = {place.split for place in places.values()}
+    if "" in splits or len(splits) < 2:
+        return None
+    return folders.map(lambda folder: places[tidy[folder]].split, pa.string())
+
+
+def has_own_splits(table: Table, spec: Spec) -> bool:
+    """Whether a column gives the splits, or has a warning of its own because it might."""
+    return bool(
+        table.split_column or spec.split_column or SPLIT_COLUMNS & set(map(folded, table.names))
+    )
+
+
+def _ignored_split_folders(part: Part, spec: Spec) -> Iterator[str]:
+    table = part.table
+    if has_own_splits(table, spec) or chooses_splits(spec):
+        return
+    if (splits := split_folders(part.ids)) is not None:
+        yield (
+            f"{table.location}: the images lie in the folders of the splits "
+            f"{quoted(sorted(pc.unique(splits).to_pylist()))}, but all go into train. To keep them "
+            "apart, add a column of splits and give --split-column; to pool them, give "
+            "--splits train=1."
+        )
