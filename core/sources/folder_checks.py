@@ -1,7 +1,7 @@
 """Asks whether anyone could have meant the classes and splits that folders give."""
 
+import dataclasses
 import difflib
-import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -12,14 +12,15 @@ from shardmill.errors import DataError
 from shardmill.sources import folder_names
 from shardmill.sources.folder_names import UNLABELLED_SPLITS, Place
 from shardmill.sources.locate import folders_of, is_hidden, real_folder
+from shardmill.sources.manifest import Manifest
 from shardmill.sources.source import Part, Source
 from shardmill.sources.splitting import SPLIT_COLUMNS, SPLITS
 from shardmill.spec import Spec
 from shardmill.storage import paths, storage_for
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells
-from shardmill.tables.table import Remarks
-from shardmill.wording import composed, counted, first_few, folded, quoted
+from shardmill.tables.table import Remarks, Table
+from shardmill.wording import counted, first_few, folded, quoted
 
 _LIST_THEM = "list the classes with --classes"
 _MOST_FOLDERS_TO_LIST = 20
@@ -124,43 +125,50 @@ def warn_of_empty_classes(
         )
 
 
-def compare_splits(source: Source, parts: Sequence[Part], remarks: Remarks) -> None:
-    """Looks at SOURCE and the further sources together."""
-    spec, main = source.spec, parts[0]
-    if not main.table.listed:
-        remarks.warnings.extend(_ignored_split_folders(main, spec) if main.image_column else ())
-        return
-    if not (labels_from_folders(spec) and "label" in main.table.columns):
-        return
-    found: dict[str, set[str]] = {}
-    for part in parts:
-        for split, label in _splits_and_labels(part) if part.table.listed else ():
-            found.setdefault(SPLITS.get(split.casefold(), split), set()).add(composed(label))
-    if spec.classes is None and (trained := found.get("train", set()) - {""}):
-        known = {*trained, *source.known_classes, ""}
-        for split in sorted(split for split, labels in found.items() if labels - known):
-            remarks.warnings.append(_untrained(split, sorted(found[split] - known), trained))
-    # A folder that is given with --source has had its note.
-    for split in sorted(s for s in found.keys() - {*spec.source, ""} if found[s] == {""}):
-        text = f"{source.location}: the split {split!r} has no class folders, so it is unlabelled"
+def with_splits_compared(source: Source, main: Part, manifest: Manifest) -> Manifest:
+    """Looks at the rows of SOURCE and of the further sources together."""
+    remarks = Remarks()
+    if source.folder != source.location:
+        remarks.warnings.extend(_ignored_split_folders(main, source.spec))
+    elif manifest.classes and manifest.rows["split"].null_count < len(manifest.rows):
+        _compare_splits(source, manifest, remarks)
+    notes, warnings = (*manifest.notes, *remarks.notes), (*manifest.warnings, *remarks.warnings)
+    return dataclasses.replace(manifest, notes=notes, warnings=warnings)
+
+
+def _compare_splits(source: Source, manifest: Manifest, remarks: Remarks) -> None:
+    spec, found = source.spec, _labels_by_split(manifest)
+    trained = found.get("train", set())
+    if trained and manifest.label_type == "class" and spec.classes is None:
+        for split, labels in sorted(found.items()):
+            if untrained := sorted(labels - trained - set(source.known_classes)):
+                remarks.warnings.append(_untrained(split, untrained, trained))
+    # A split that is given with --source has had its note.
+    unlabelled = [split for split, labels in found.items() if not (labels or split in spec.source)]
+    for split in sorted(unlabelled) if any(found.values()) else ():
+        text = f"{source.location}: the split {split!r} is unlabelled"
         if split in UNLABELLED_SPLITS or spec.label_type:
             remarks.notes.append(text)
         else:
             remarks.warnings.append(
-                f"{text}, with the label -1. Sort its images into class folders, or give a table "
-                "of its labels with --source. If that is meant, give --label-type class."
+                f"{text}, so its label is -1. Sort its images into class folders, or give a table "
+                "of their labels with --source. If that is meant, give --label-type class."
             )
 
 
-def _splits_and_labels(part: Part) -> Iterator[tuple[str, str]]:
-    table = part.table
-
-    def column(name: str, otherwise: str) -> Cells:
-        return table.columns.get(name, cells.repeated(otherwise, len(table), pa.string()))
-
-    both = pa.table({"split": column("split", "train"), "label": column("label", "")})
-    for row in both.group_by(["split", "label"], use_threads=False).aggregate([]).to_pylist():
-        yield part.split or row["split"], row["label"]
+def _labels_by_split(manifest: Manifest) -> dict[str, set[str]]:
+    """Of labels that are no classes, only tells whether a split has any."""
+    rows = manifest.rows
+    names = rows["label_name"]
+    labels = (
+        names if manifest.label_type == "class" else pc.if_else(pc.is_valid(names), "any", None)
+    )
+    pairs = pa.table({"split": pc.fill_null(rows["split"], "train"), "label": labels})
+    usable = pairs.filter(pc.is_null(rows["reason"]))
+    found: dict[str, set[str]] = {}
+    for row in usable.group_by(["split", "label"], use_threads=False).aggregate([]).to_pylist():
+        found.setdefault(row["split"], set()).update(filter(None, [row["label"]]))
+    return found
 
 
 def _untrained(split: str, names: Sequence[str], trained: Collection[str]) -> str:
@@ -185,9 +193,9 @@ def split_folders(ids: Cells) -> Cells | None:
     if not any(map(folder_names.split_name, first[:-1])):
         return None
     folders = cells.Distinct(folders_of(pc.replace_substring(ids, "\\", "/")))
-    parted = {each: each.removeprefix("./").split("/") for each in folders.values}
-    shared = len(os.path.commonprefix(list(parted.values())))
-    tidy = {each: "/".join(parts[shared:]) for each, parts in parted.items()}
+    tidy = {
+        each: "/".join(parts) for each, parts in folder_names.own_endings(folders.values).items()
+    }
     places = folder_names.places(tidy.values())
     splits = {place.split for place in places.values()}
     if "" in splits or len(splits) < 2:
@@ -204,7 +212,7 @@ def has_own_splits(table: Table, spec: Spec) -> bool:
 
 def _ignored_split_folders(part: Part, spec: Spec) -> Iterator[str]:
     table = part.table
-    if has_own_splits(table, spec) or chooses_splits(spec):
+    if not part.image_column or has_own_splits(table, spec) or chooses_splits(spec):
         return
     if (splits := split_folders(part.ids)) is not None:
         yield (

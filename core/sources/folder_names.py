@@ -3,6 +3,7 @@
 These are plain functions of relative paths, and look at no storage.
 """
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
@@ -95,9 +96,19 @@ def unlikely_classes(names: Collection[str]) -> list[str]:
         if split and not split.subject:
             is_held_out = parts in (["test"], ["val"], ["validation"]) and len(names) > 2
             return is_held_out or any(map(is_container, parts))
+        if parts in (["masks"], ["annotations"], ["ground", "truth"]):
+            return not any("mask" in other.casefold() for other in names if other != name)
         return bool(_NO_CLASS.fullmatch("".join(parts)))
 
     return sorted({*filter(is_unlikely, names), *split_like(names)})
+
+
+def own_endings(folders: Collection[str]) -> dict[str, list[str]]:
+    """Gives the names in each folder's path, from where the paths part ways."""
+    parted = {folder: folder.removeprefix("./").split("/") for folder in folders}
+    levels = zip(*parted.values(), strict=False)
+    shared = sum(1 for _ in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
+    return {folder: parts[shared:] for folder, parts in parted.items()}
 
 
 def literal_places(folders: Iterable[str]) -> dict[str, Place]:
@@ -136,7 +147,7 @@ def places(
     for folder, parts in below.items():
         by_split[splits[parts[0]] if parts else ""][folder] = parts[1:]
     siblings = {name for each in by_split.values() if not _lone_top(each) for name in _tops(each)}
-    found = {}
+    found: dict[str, Place] = {}
     for name, inner in by_split.items():
         while (top := _lone_top(inner)) and _wraps_split(top, SPLITS.get(name.casefold(), name)):
             if top in classes or top in siblings:

@@ -18,7 +18,7 @@ from shardmill.sources.arrays import ArraySource
 from shardmill.sources.classes import given_classes
 from shardmill.sources.columns import choose_columns
 from shardmill.sources.folder import FolderSource, ImageSource
-from shardmill.sources.folder_checks import compare_splits
+from shardmill.sources.folder_checks import with_splits_compared
 from shardmill.sources.locate import NoImagesError, real_folder
 from shardmill.sources.manifest import Manifest, lay_out, manifest_of
 from shardmill.sources.masks import check_masks_folder, with_paired_masks
@@ -72,9 +72,9 @@ def read_source(
         counts[at] = len(parts[at].table)
         _check_count(sources, counts)
     parts = with_paired_masks(sources[0], parts, remarks)
-    compare_splits(sources[0], parts, remarks)
     implied = spec.model_copy(update=parts[0].implied)
     manifest = manifest_of(Parts(parts, spec.decimal), implied, known, remarks, bool(roles))
+    manifest = with_splits_compared(sources[0], parts[0], manifest)
     if spec.export_images:
         return _guard_export_folder(manifest, source, spec.export_images)
     return manifest

@@ -1,7 +1,6 @@
 """Tells masks from images, and which belongs to which, by their paths alone."""
 
 import functools
-import posixpath
 import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple
@@ -11,7 +10,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.sources.folder_names import is_container, split_name, words
+from shardmill.sources.folder_names import is_container, own_endings, split_name, words
 from shardmill.sources.locate import folders_of, stems_of, without_extensions
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells, Distinct, Flags
@@ -58,10 +57,8 @@ class _Names(NamedTuple):
 def named_as_masks(files: Cells) -> Flags:
     """Finds the masks among images by the first sign that any has: folder, name or format."""
     folders = Distinct(folders_of(files))
-    shared = posixpath.commonpath(folders.values or [""])
-    in_mask_folder = folders.map(
-        lambda folder: any(map(_is_mask_folder, folder.removeprefix(shared).split("/"))), pa.bool_()
-    )
+    endings = own_endings(folders.values)
+    in_mask_folder = folders.map(lambda each: any(map(_is_mask_folder, endings[each])), pa.bool_())
     if (found := cells.to_flags(in_mask_folder)).any():
         return found
     stems = stems_of(files)
@@ -150,9 +147,8 @@ def _longest_ending(parts: list[str], known: Collection[str], must_have_one: boo
 
 def _in_other_splits(*folders: str) -> bool:
     """Whether the folders part ways as test/images and train/masks do."""
-    parted = [folder.split("/") for folder in folders]
-    shared = len(posixpath.commonprefix(parted))
-    splits = [{n.split for n in map(split_name, parts[shared:]) if n} for parts in parted]
+    endings = own_endings(folders).values()
+    splits = [{each.split for each in map(split_name, parts) if each} for parts in endings]
     return all(splits) and not set.intersection(*splits)
 
 

@@ -23,7 +23,7 @@ from shardmill.sources.locate import (
     stems_of,
 )
 from shardmill.sources.source import Source
-from shardmill.sources.unread_tables import TABLE_NAME, how_to_use, sort_tables
+from shardmill.sources.unread_tables import TABLE_NAME, LabelTable, how_to_use, sort_tables
 from shardmill.storage import map_ahead, paths, storage_for
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells
@@ -106,7 +106,7 @@ def _of_captions(source: Source, files: Cells) -> Iterator[str]:
         )
 
 
-def _of_labels(source: Source, table: Table, files: dict[str, set[str]]) -> Iterator[str]:
+def _of_labels(source: Source, table: Table, files: dict[str, LabelTable]) -> Iterator[str]:
     if files and not _has_chosen_labels(source):
         yield (
             f"{quoted(list(files), 3)}, which may hold the images' labels. To use them, "

@@ -22,6 +22,7 @@ TABLE_NAME = r"(?i)\.(csv|tsv|txt|lst|jsonl?|xml|parquet|xlsx?|mat)(\.gz)?$"
 _BINARY_TABLE = re.compile(r"(?i)\.(parquet|xlsx?)$")
 _DOCUMENT = re.compile(r"(?i)\.(json|xml|mat)(\.gz)?$")
 _ANNOTATIONS = re.compile(r"(?i)anno|instances|captions|keypoints|truth|labels?\.mat")
+_BOXES = re.compile(r"(?i)(^|[-_ ])b?box(es)?[-_. ]")
 _CELL = re.compile(r'[^,;|\t"<>]+')
 _MOST_TABLES = 20
 _MOST_LINES = 200
@@ -30,10 +31,15 @@ _MOST_CHARACTERS_A_LINE = 1 << 18
 Row = list[str]
 
 
-class Tables(NamedTuple):
-    """`labels` has, for each table, the folders in which its paths start, as far as is known."""
+class LabelTable(NamedTuple):
+    """`roots` are the folders in which its paths start, as far as is known."""
 
-    labels: dict[str, set[str]]
+    roots: set[str]
+    is_multi_hot: bool = False
+
+
+class Tables(NamedTuple):
+    labels: dict[str, LabelTable]
     annotations: list[str]
     split_lists: list[str]
 
@@ -56,43 +62,48 @@ def sort_tables(folder: str, listing: Table, files: Sequence[str]) -> Tables:
     found = Tables({}, [], [])
     for file, rows in samples.items():
         mentions = [each for row in rows if (each := _mention(row, named, file))]
+        roots = {each.root for each in mentions}
         if _BINARY_TABLE.search(file):
-            found.labels[file] = set()
+            found.labels[file] = LabelTable(roots)
         elif _DOCUMENT.search(file):
-            if not (any(each.has_extension for each in mentions) or _ANNOTATIONS.search(file)):
-                continue
-            if mentions and rows[0][0].startswith("["):
-                found.labels[file] = {each.root for each in mentions}
-            else:
+            names_files = any(each.has_extension for each in mentions)
+            if names_files and rows[0][0].startswith("["):
+                found.labels[file] = LabelTable(roots)
+            elif names_files or _ANNOTATIONS.search(file):
                 found.annotations.append(file)
-        elif mentions and len(mentions) * 2 >= len(rows):
-            if _add_to_the_folders(mentions):
-                found.labels[file] = {each.root for each in mentions}
-            elif _split_in(file) or any(_has_split(each.rest) for each in mentions):
-                found.split_lists.append(file)
+        elif not mentions or len(mentions) * 2 < len(rows):
+            continue
+        elif _BOXES.search(paths.name(file)):
+            # Sets for classification, such as Tiny ImageNet, come with boxes as an extra.
+            found.annotations.extend([] if mentions[0].label else [file])
+        elif _add_to_the_folders(mentions):
+            found.labels[file] = LabelTable(roots, all(_is_multi_hot(m.rest) for m in mentions))
+        elif _split_in(file) or any(_has_split(each.rest) for each in mentions):
+            found.split_lists.append(file)
     return found
 
 
-def how_to_use(folder: str, listing: Table, tables: Mapping[str, set[str]]) -> str:
+def how_to_use(folder: str, listing: Table, tables: Mapping[str, LabelTable]) -> str:
     """Says what to type so that the tables give the labels, and the splits stay as they are."""
     homes = _split_homes(listing)
     chosen: dict[str, str] = {}
-    for file, roots in tables.items():
-        splits = {_split_in(each) for each in roots or [file]}
-        if len(roots) > 1 or (homes and not splits <= homes.keys()):
+    for file, (roots, _) in tables.items():
+        split = _split_in(min(roots, default=file) if homes else file)
+        if len(roots) > 1 or (homes and split not in homes):
             option = flag_with("--join", paths.join(folder, file))
             return f"give {option}, and name its column of labels with --label-column"
-        chosen.setdefault(splits.pop() if homes else _split_in(file), file)
+        chosen.setdefault(split, file)
     sources = {split: paths.join(folder, each) for split, each in (homes | chosen).items()}
-    first = next((split for split in ("train", "") if split in sources), min(sources))
-    options = [flag_with("--source", f"{s}={each}") for s, each in sources.items() if s != first]
-    used = [chosen[split] for split in (first, *chosen) if split in chosen]
-    moved = [root for file in used for root in tables[file] if root != file.rpartition("/")[0]]
-    options += [
-        flag_with("--images", paths.join(folder, r).rstrip("/")) for r in dict.fromkeys(moved)
-    ]
-    return f"give {shlex.quote(sources[first])} as SOURCE" + (
-        f", with {' '.join(options)}" if options else ""
+    main = next((split for split in ("train", "") if split in sources), min(sources))
+    source = shlex.quote(sources.pop(main))
+    options = [flag_with("--source", f"{split}={each}") for split, each in sources.items() if split]
+    for file in chosen.values():
+        elsewhere = tables[file].roots - {file.rpartition("/")[0]}
+        options += [flag_with("--images", paths.join(folder, r).rstrip("/")) for r in elsewhere]
+    if main in chosen and tables[chosen[main]].is_multi_hot:
+        options.append("--label-type vector")
+    return f"give {source} as SOURCE" + (
+        f", with {' '.join(dict.fromkeys(options))}" if options else ""
     )
 
 
@@ -152,6 +163,10 @@ def _add_to_the_folders(mentions: Sequence[_Mention]) -> bool:
     labels, numbers = (set(each) for each in zip(*pairs, strict=True))
     are_class_numbers = "" not in labels and all(map(str.isdecimal, numbers))
     return not (are_class_numbers and len(pairs) == len(labels) == len(numbers))
+
+
+def _is_multi_hot(row: Row) -> bool:
+    return len(row) > 1 and set(row) <= {"0", "1", "0.0", "1.0"}
 
 
 def _has_split(row: Row) -> bool:

@@ -20,8 +20,9 @@ def placed(manifest):
 
 def typed(command):
     """Reads what `shardmill plan COMMAND` would."""
-    arguments = cli.make_parser().parse_args(["plan", *shlex.split(command)])
-    return read_source(arguments.source, spec_flags.spec_from(arguments))
+    words = shlex.split(command)
+    arguments = cli.make_parser().parse_args(["plan", *words])
+    return read_source(words[0], spec_flags.spec_from(arguments))
 
 
 def only_warning(manifest):
@@ -90,6 +91,7 @@ def test_a_clear_layout_is_read_without_a_warning(desk, expected):
         "photos sketches",
         "cat_images dog_images",
         "mask no_mask",
+        "masks no_masks",
         "face mask",
         "mask_weared_incorrect with_mask without_mask",
         "bottle cap label",
@@ -144,6 +146,7 @@ def test_a_container_is_a_class_on_request(desk, options):
     ("folders", "evidence"),
     [
         ("cat dog images", "'images' may only be"),
+        ("masks scans", "'masks' may only be"),
         ("extra test train", "'test', 'train' may only be"),
         ("testA testB trainA trainB", "'testA', 'testB', 'trainA', 'trainB' may only be"),
         ("images_001/images images_002/images", "'images_001', 'images_002' may only be"),
@@ -181,7 +184,8 @@ def test_a_refusal_names_the_folder_to_give(desk):
 
 def test_a_further_source_with_a_class_in_another_case(desk):
     desk.touch("a/cat/1.jpg", "a/dog/1.jpg", "b/Cat/1.jpg")
-    assert "'Cat' (train has 'cat')" in desk.read("a", source={"val": desk.root / "b"}).warnings[0]
+    warnings = desk.read("a", source={"val": desk.root / "b"}).warnings
+    assert "'Cat' (train has 'cat')" in warnings[-1]
 
 
 def test_splits_beside_a_stray_image_are_not_guessed(desk):
@@ -195,8 +199,8 @@ def test_splits_beside_a_stray_image_are_not_guessed(desk):
 def test_an_unlabelled_val_is_a_warning_and_an_unlabelled_test_a_note(desk):
     desk.touch("train/cat/1.jpg", "train/dog/1.jpg", "val/1.jpg", "test/1.jpg")
     manifest = desk.read()
-    assert re.search("'val' has no class folders.*--label-type class", only_warning(manifest))
-    assert any("'test' has no class folders" in note for note in manifest.notes)
+    assert re.search("'val' is unlabelled.*--label-type class", only_warning(manifest))
+    assert any("'test' is unlabelled" in note for note in manifest.notes)
     assert desk.read(label_type="class").warnings == ()
 
 
@@ -263,6 +267,13 @@ TABLES = {
         },
         {"train/a.jpg": (None, "cat"), "valid/a.jpg": ("val", "dog")},
     ),
+    "Roboflow": (
+        {
+            "train/_classes.csv": "filename, x, y\na.jpg, 1, 0\n",
+            "valid/_classes.csv": "filename, x, y\nb.jpg, 1, 1\n",
+        },
+        {"train/a.jpg": (None, "1 0"), "valid/b.jpg": ("val", "1 1")},
+    ),
     "for val alone": (
         {"val/truth.txt": "c.jpg dog\n"},
         {"train/cat/a.jpg": (None, "cat"), "train/dog/b.jpg": (None, "dog")}
@@ -282,7 +293,9 @@ def test_the_advice_for_tables_of_labels_leads_to_their_labels(desk, tables, exp
     found = {r["path"]: (r["split"], r["label_name"]) for r in manifest.rows.to_pylist()}
     assert found == {str(desk.root / name): place for name, place in expected.items()}
     assert manifest.warnings == ()
-    assert typed(f"{desk.root} {re.search(r'--label-type [a-z]+', warning)[0]}").warnings == ()
+    assert (
+        typed(f"{desk.root} {re.search(r'--label-type (class|none)', warning)[0]}").warnings == ()
+    )
 
 
 def test_a_table_over_several_splits_is_joined(desk):
@@ -363,6 +376,16 @@ def test_one_metadata_file_above_the_splits(desk, above):
     manifest = desk.read()
     assert list(placed(manifest).values()) == [("train", "cat"), ("val", "cat"), ("test", None)]
     assert (manifest.rows["reason"].null_count, manifest.warnings) == (3, ())
+
+
+def test_metadata_of_splits_that_disagree(desk):
+    for split, row in {"train": "1.jpg,cat", "test": "1.jpg,owl"}.items():
+        desk.write(f"{split}/metadata.csv", f"file_name,label\n{row}\n")
+    desk.write("val/metadata.csv", "file_name\n1.jpg\n")
+    desk.touch("train/1.jpg", "val/1.jpg", "test/1.jpg")
+    untrained, unlabelled = desk.read().warnings
+    assert "train lacks: 'owl'" in untrained
+    assert "'val' is unlabelled" in unlabelled
 
 
 def test_the_metadatas_own_column_of_splits_is_not_overruled(desk):
