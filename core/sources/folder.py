@@ -141,11 +141,23 @@ def _places(source: Source, images: Sequence[str]) -> dict[str, Place]:
     labels = {place.label for place in places.values()} - {""}
     if source.split:
         return places
-    if _asks_for_label(source.spec):
-        return places if labels else folder_names.literal_places(folders)
-    if source.spec.masks and len(labels) == 1:  # the images' folder, beside the masks'
+    literal = folder_names.literal_places(folders)
+    if not labels and _asks_for_label(source.spec):
+        return literal
+    # A reading that rejects images, where the plain one does not, is no clear one.
+    is_labelled = folder_checks.labels_from_folders(source.spec)
+    if is_labelled and _has_strays(places) and not _has_strays(literal):
+        return literal
+    # With --masks, a lone folder is only the images' counterpart of the masks'.
+    if source.spec.masks and len(labels) == 1 and not _asks_for_label(source.spec):
         return {folder: Place(place.split) for folder, place in places.items()}
     return places
+
+
+def _has_strays(places: Mapping[str, Place]) -> bool:
+    """Whether any images lie beside class folders."""
+    labelled = {place.split for place in places.values() if place.label}
+    return any(place.split in labelled and not place.label for place in places.values())
 
 
 def _asks_for_label(spec: Spec) -> bool:

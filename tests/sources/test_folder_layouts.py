@@ -146,6 +146,7 @@ def test_a_container_is_a_class_on_request(desk, options):
     ("folders", "evidence"),
     [
         ("cat dog images", "'images' may only be"),
+        ("train_images train_images/old val_images", "'train_images', 'val_images' may only be"),
         ("masks scans", "'masks' may only be"),
         ("extra test train", "'test', 'train' may only be"),
         ("testA testB trainA trainB", "'testA', 'testB', 'trainA', 'trainB' may only be"),
@@ -300,10 +301,10 @@ def test_the_advice_for_tables_of_labels_leads_to_their_labels(desk, tables, exp
 
 def test_a_table_over_several_splits_is_joined(desk):
     desk.touch("train/a.jpg", "val/b.jpg")
-    desk.write("labels.csv", "image,kind\na.jpg,cat\nb.jpg,dog\n")
+    desk.write("labels.csv", "image,kind\na.jpg,cat\nb.jpg,cat\n")
     option = re.search(r"--join [^,]+", only_warning(desk.read()))[0]
     manifest = typed(f"{desk.root} {option} --label-column kind")
-    assert placed(manifest) == {"train/a.jpg": ("train", "cat"), "val/b.jpg": ("val", "dog")}
+    assert placed(manifest) == {"train/a.jpg": ("train", "cat"), "val/b.jpg": ("val", "cat")}
     assert manifest.warnings == ()
 
 
@@ -327,15 +328,15 @@ def test_annotations(desk, name, content):
 
 
 def test_lists_of_splits(desk):
-    desk.touch("images/pie/1.jpg", "images/soup/2.jpg")
+    desk.touch("images/pie/1.jpg", "images/soup/2.jpg", "images/soup/3.jpg")
     desk.write("meta/train.txt", "pie/1\n")
     desk.write("meta/test.txt", "soup/2\n")
     assert "may give the images' splits" in only_warning(desk.read())
     assert desk.read(splits="train=0.5,val=0.5").warnings == ()
-    table = desk.write("splits.csv", "image,part\n1.jpg,train\n2.jpg,test\n")
+    table = desk.write("splits.csv", "image,part\n1.jpg,train\n2.jpg,test\n3.jpg,train\n")
     manifest = desk.read(join=table, split_column="part")
     assert (list(placed(manifest).values()), manifest.warnings) == (
-        [("train", "pie"), ("test", "soup")],
+        [("train", "pie"), ("test", "soup"), ("train", "soup")],
         (),
     )
 
