@@ -26,7 +26,7 @@ from shardmill.wording import composed, counted, folded, quoted
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 # Tiny ImageNet's labels for its one unsorted split: a name, a class and a box on each line.
-_VAL_ANNOTATIONS = "val/val_annotations.txt"
+_VAL_ANNOTATIONS = "/val_annotations.txt"
 
 
 class FolderSource(Source):
@@ -64,7 +64,7 @@ class FolderSource(Source):
             part = find_images(self, _read_metadata(self, metadata, len(images), remarks), remarks)
             part = _with_folder_splits(self, part, remarks)
         elif images:
-            part = self._read_listing(images, passed_over.without_clutter(skipped), remarks)
+            part = self._read_listing(images, skipped, remarks)
         else:
             raise _no_images(folder, skipped)
         if wants_captions(self) and not part.table.find(CAPTION):
@@ -78,8 +78,7 @@ class FolderSource(Source):
             )
         return part
 
-    def _read_listing(self, images: list[str], others: list[str], remarks: Remarks) -> Part:
-        """`others` are the files that are no images, without the clutter."""
+    def _read_listing(self, images: list[str], skipped: list[str], remarks: Remarks) -> Part:
         places = _places(self, images)
         if doubt := self._doubt_of_masks(images):
             # That explains whatever is odd about the classes, unless they cannot be had at all.
@@ -87,10 +86,13 @@ class FolderSource(Source):
             remarks.warnings.append(doubt)
         else:
             folder_checks.check_classes(self, images, places, remarks)
-        folder_checks.warn_of_empty_classes(self, places, others, remarks)
+        folder_checks.warn_of_empty_classes(self, places, remarks)
         table = _read_layout(self, images, places, remarks)
-        if _VAL_ANNOTATIONS in others and (labelled := _with_val_labels(self, table, remarks)):
-            table, others = labelled, [file for file in others if file != _VAL_ANNOTATIONS]
+        others = passed_over.without_clutter(skipped)
+        for file in [each for each in others if each.endswith(_VAL_ANNOTATIONS)]:
+            if labelled := _with_val_labels(self, table, file, remarks):
+                table = labelled
+                others.remove(file)
         passed_over.warn_of_unread(self, table, others, remarks)
         return _listed(self, table)
 
@@ -149,7 +151,8 @@ def _places(source: Source, images: Sequence[str]) -> dict[str, Place]:
     if is_labelled and _has_strays(places) and not _has_strays(literal):
         return literal
     # With --masks, a lone folder is only the images' counterpart of the masks'.
-    if source.spec.masks and len(labels) == 1 and not _asks_for_label(source.spec):
+    is_lone = len(labels) == 1 and not any(place.is_deep for place in places.values())
+    if source.spec.masks and is_lone and not _asks_for_label(source.spec):
         return {folder: Place(place.split) for folder, place in places.items()}
     return places
 
@@ -193,22 +196,24 @@ def _read_layout(
     )
 
 
-def _with_val_labels(source: Source, table: Table, remarks: Remarks) -> Table | None:
-    """Labels the split val, if its list gives each of its images a class of the folders'."""
+def _with_val_labels(source: Source, table: Table, file: str, remarks: Remarks) -> Table | None:
+    """Labels the images below the file, if it gives each of them one of the folders' classes."""
     if "label" not in table.columns or not folder_checks.labels_from_folders(source.spec):
         return None
-    location = paths.join(source.location, _VAL_ANNOTATIONS)
+    location = paths.join(source.location, file)
     try:
         lines = read_text(location, source.spec.encoding, Remarks(), head=False).decode()
     except DataError:
         return None
     given = {row[0]: row[1] for row in map(str.split, lines.split("\n")) if len(row) > 1}
     images, labels = table.columns["image"], table.columns["label"]
-    in_val = cells.to_flags(pc.starts_with(images, "val/")) & cells.is_empty(labels)
+    in_val = cells.to_flags(pc.starts_with(images, f"{paths.parent(file)}/")) & cells.is_empty(
+        labels
+    )
     found = [given.get(paths.name(image), "") for image in images.filter(in_val).to_pylist()]
     if not found or not set(found) <= set(pc.unique(labels).to_pylist()) - {""}:
         return None
-    remarks.notes.append(f"{source.location}: the labels of val from {_VAL_ANNOTATIONS!r}")
+    remarks.notes.append(f"{source.location}: the labels of val from {file!r}")
     labels = pc.replace_with_mask(labels, in_val, pa.array(found, labels.type))
     return dataclasses.replace(table, columns=table.columns | {"label": labels})
 

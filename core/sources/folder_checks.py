@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from shardmill.errors import DataError
 from shardmill.sources import folder_names
 from shardmill.sources.folder_names import UNLABELLED_SPLITS, Place
-from shardmill.sources.locate import folders_of, is_hidden, real_folder
+from shardmill.sources.locate import folders_of, is_hidden, is_litter, real_folder
 from shardmill.sources.manifest import Manifest
 from shardmill.sources.source import Part, Source
 from shardmill.sources.splitting import SPLIT_COLUMNS, SPLITS
@@ -97,10 +97,8 @@ def _is_unclear(places: Mapping[str, Place]) -> bool:
     return is_odd and any(place.is_deep for place in places.values())
 
 
-def warn_of_empty_classes(
-    source: Source, places: Mapping[str, Place], others: Collection[str], remarks: Remarks
-) -> None:
-    """`others` are the files that are no images, without the clutter."""
+def warn_of_empty_classes(source: Source, places: Mapping[str, Place], remarks: Remarks) -> None:
+    """A folder with files of any other kind, such as annotations, was never meant as a class."""
     spec = source.spec
     if spec.classes is not None or not labels_from_folders(spec):
         return
@@ -109,14 +107,14 @@ def warn_of_empty_classes(
     storage, own = storage_for(source.location), real_folder(source.location)
     used = (*source.exclude, *filter(None, [spec.masks]), *spec.source.values())
     taken = [own, *map(real_folder, used)]
-    empty = [
-        parent + name
+    unused = [
+        f"{parent}{name}/"
         for parent in parents[:_MOST_FOLDERS_TO_LIST]
         for name in sorted(storage.subfolders(own + parent))
         if not (name in classes or is_hidden(name))
         and not any(each.startswith(real_folder(own + parent + name)) for each in taken)
-        and not any(file.startswith(f"{parent}{name}/") for file in others)
     ]
+    empty = [each[:-1] for each in unused if all(map(is_litter, storage.walk(own + each)))]
     if empty:
         remarks.warnings.append(
             f"{source.location}: {quoted(empty)} holds no images, so it is no class here. Keras "

@@ -35,6 +35,7 @@ _DOCUMENT = re.compile(
 _ANY_EXTENSION = re.compile(r"\.[0-9]*[a-z][a-z0-9]*(\.gz)?\Z", re.IGNORECASE)
 
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+_LITTER = re.compile(r"(?i)((^|/)((eh)?thumbs\.db|desktop\.ini|icon\r)|:zone\.identifier)\Z")
 
 _ABSOLUTE = r"^(/|[A-Za-z]:/|[A-Za-z][A-Za-z0-9+.-]+://)"
 _STORES = ("gs", "s3")
@@ -163,6 +164,11 @@ def below(folder: str, relative: pa.Array | Cells) -> pa.Array | Cells:
 
 def is_hidden(file: str) -> bool:
     return any(part.startswith(".") or part in _SYSTEM_FOLDERS for part in file.split("/"))
+
+
+def is_litter(file: str) -> bool:
+    """Whether a file is one that a system leaves behind, and nobody has put there."""
+    return is_hidden(file) or bool(_LITTER.search(file))
 
 
 def is_utf8(file: str) -> bool:

@@ -19,6 +19,7 @@ from shardmill.sources.locate import (
     as_paths,
     folders_of,
     is_hidden,
+    is_litter,
     is_utf8,
     stems_of,
 )
@@ -30,10 +31,9 @@ from shardmill.tables.cells import Cells
 from shardmill.tables.table import Remarks, Table
 from shardmill.wording import counted, quoted
 
-_CLUTTER = re.compile(
-    r"(?i)(^|/)(thumbs\.db|ehthumbs\.db|desktop\.ini|icon\r|[^/]*:zone\.identifier"
-    r"|(readme|licen[cs]es?|copying|copyright|notice|citation|credits|attributions?|authors"
-    r"|changelog|checksums?|md5(sums?)?|sha\d+(sums?)?|sample_?submission)(\.[^/]*)?)\Z"
+_PAPERWORK = re.compile(
+    r"(?i)(^|/)(readme|licen[cs]es?|copying|copyright|notice|citation|credits|attributions?|authors"
+    r"|changelog|checksums?|md5(sums?)?|sha\d+(sums?)?|sample_?submission)(\.[^/]*)?\Z"
 )
 _SIDECAR = r"(?i)\.(txt|xml|json|mat|csv|pts|cls)$"
 _ARCHIVE = r"(?i)\.(zip|tar|tgz|tar\.(gz|bz2|xz|zst)|7z|rar)$"
@@ -48,7 +48,7 @@ _START_BYTES = 256
 
 def without_clutter(files: Sequence[str]) -> list[str]:
     """Leaves out what says nothing about the images, such as a README."""
-    return [file for file in files if not (is_hidden(file) or _CLUTTER.search(file))]
+    return [file for file in files if not (is_litter(file) or _PAPERWORK.search(file))]
 
 
 def warn_of_unread(source: Source, table: Table, others: Sequence[str], remarks: Remarks) -> None:

@@ -228,6 +228,7 @@ def test_an_empty_class_folder(desk, above):
         ("cat/1.xmp", "<x/>"),
         ("cat/1.cr2", b"II*\0"),
         ("docs/paper.pdf", "%PDF-"),
+        ("about/README.md", "words"),
         ("Makefile", "all:"),
         ("labels.txt", "cat\ndog\n"),
         ("label_map.json", '{"1": "cat", "2": "dog"}'),

@@ -54,6 +54,7 @@ MIXED = {
     ),
     "CamVid": ("", {f"{s}/1.png": f"{s}_labels/1_L.png" for s in ("train", "val")}),
     "SegNet": ("", {f"{s}/1.png": f"{s}annot/1.png" for s in ("train", "val")}),
+    "beside the classes": ("masks", {"ill/1.jpg": "masks/1.png", "well/2.jpg": "masks/2.png"}),
     "in each class": ("", {f"{c}/images/1.png": f"{c}/lung masks/1.png" for c in ("ill", "well")}),
 }
 
@@ -75,7 +76,8 @@ def test_masks_among_the_images_are_noticed_and_the_advice_pairs_them(desk, mask
     assert advised == str(desk.root / masks)
     manifest = desk.read(masks=advised)
     assert (pairs(desk, manifest), manifest.warnings) == (expected, ())
-    assert set(manifest.classes) <= {"ill", "well"}
+    assert set(manifest.classes) == {"ill", "well"} & {each.split("/")[0] for each in expected}
+    assert desk.read(masks=desk.root).rows == manifest.rows
 
 
 def test_splits_and_classes_stay(desk):
