@@ -20,7 +20,7 @@ def listed_features(listing: Listing, spec: Spec) -> dict[str, Feature]:
     """The spec's features or the default ones, and those that its other keys add."""
     listed: dict[str, Feature] = dict(spec.features or _default_features(listing))
     listed = with_array_shape(listed, listing, spec)
-    if spec.mask_column and MASK not in (each.blob_name(key) for key, each in listed.items()):
+    if spec.has_masks and MASK not in (each.blob_name(key) for key, each in listed.items()):
         _add(listed, "mask", features.MaskFeature())
     # Any other mask mostly holds other classes, so it says its colours itself.
     if (masks := mask_keys(listed)) and (given := given_colours(spec)):

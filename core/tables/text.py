@@ -103,7 +103,7 @@ def roughly_text(start: bytes) -> bytes:
 def read_text(location: str, encoding: str | None, remarks: Remarks, *, head: bool) -> bytes:
     """Gives UTF-8 with line feeds. With `head`, only the whole lines of the first few megabytes."""
     data, whole = _read_bytes(location, head)
-    return _as_text(location, data, encoding, remarks, whole=whole)
+    return decode_text(location, data, encoding, remarks, whole=whole)
 
 
 def read_document(file: TableFile) -> bytes:
@@ -112,14 +112,14 @@ def read_document(file: TableFile) -> bytes:
     with _opened(file.location) as stream:
         while max(stat.size if stat else 0, data.tell()) <= MAX_DOCUMENT_BYTES:
             if not data.write(stream.read(HEAD_BYTES)):
-                return _as_text(file.location, data.getvalue(), file.encoding, file.remarks)
+                return decode_text(file.location, data.getvalue(), file.encoding, file.remarks)
     raise DataError(
         f"{file.location} is a JSON document of over {byte_size(MAX_DOCUMENT_BYTES)}, which is "
         "the limit. Write its rows as JSON Lines, with one object a line, or as Parquet."
     )
 
 
-def _as_text(
+def decode_text(
     location: str, data: bytes, encoding: str | None, remarks: Remarks, *, whole: bool = True
 ) -> bytes:
     # ASCII is UTF-8 already, which spares most tables the decoder's import and its copy.
