@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from shardmill.commit.decide import decide, rows_to_write
 from shardmill.commit.job import Job
 from shardmill.commit.journal import settle
+from shardmill.format.class_counts import count_classes
 from shardmill.format.entries import Entry
-from shardmill.format.staging import count_classes
 from shardmill.model.blobs import Blobs
 from shardmill.model.fetch import load_rows, unpack
 from shardmill.model.functions import Functions

@@ -14,6 +14,7 @@ from shardmill.commit.publish import publish, remove_report
 from shardmill.errors import DataError
 from shardmill.format import runs
 from shardmill.format.info import ClassInfo, DatasetInfo, ShardInfo, SplitInfo
+from shardmill.format.published import Published
 from shardmill.format.snapshot import Replaced, Snapshot
 from shardmill.format.staging import StagedShard
 from shardmill.format.workspace import News, Workspace
@@ -104,7 +105,8 @@ def _commit_onto(base: Snapshot, revision: Revision) -> Snapshot:
     if revision.kept:
         _require_whole(base)
         # The plan may have seen it in the middle of a commit, with files where they were staged.
-        revision = dataclasses.replace(revision, kept=old)
+        assert old is not None
+        revision = dataclasses.replace(revision, kept=Published(workspace.out, old).recounted())
     info, staged = _describe(revision, workspace)
     if old:
         info, warnings = carry_exports(old, info, staged, workspace)

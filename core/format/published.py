@@ -10,6 +10,7 @@ from zlib_ng import zlib_ng
 
 from shardmill.errors import DataError
 from shardmill.format import names
+from shardmill.format.class_counts import LABEL_COLUMNS, count_classes
 from shardmill.format.info import DatasetInfo, FileInfo, find_info, read_info
 from shardmill.format.staging import crc_of, crc_text
 from shardmill.storage import map_ahead, paths, storage_for
@@ -41,6 +42,20 @@ class Published:
         chosen = self.info.splits if splits is None else splits
         files = [shard.table for split in chosen for shard in self.info.splits[split].shards]
         return pa.concat_tables(read_tables(self.folder, files, columns))
+
+    def recounted(self) -> DatasetInfo:
+        """`info` with true class counts. The first release counted a vector for one class only."""
+        info, splits = self.info, {}
+        if info.label_type != "vector":
+            return info
+        for name, split in info.splits.items():
+            counts = count_classes(self.records(LABEL_COLUMNS, [name]))
+            by_name = {c.name: counts[c.number] for c in info.classes if c.number in counts}
+            splits[name] = split.model_copy(update={"classes": by_name})
+        totals = (sum(s.classes.get(c.name, 0) for s in splits.values()) for c in info.classes)
+        pairs = zip(info.classes, totals, strict=True)
+        classes = [each.model_copy(update={"records": total}) for each, total in pairs]
+        return info.model_copy(update={"splits": splits, "classes": classes})
 
     def rejects(self, columns: Sequence[str] | None = None) -> pa.Table | None:
         file = self.info.side_file(names.REJECTS_TABLE)

@@ -14,6 +14,7 @@ from zlib_ng import zlib_ng
 
 from shardmill import hashing
 from shardmill.format import names
+from shardmill.format.class_counts import count_classes
 from shardmill.format.entries import REJECT_ONLY
 from shardmill.format.info import FileInfo, ShardInfo
 from shardmill.format.workspace import Workspace
@@ -82,22 +83,6 @@ def stage_shard(
         reencoded=pc.sum(records["reencoded"]).as_py(),
         source_sum=int(hashes.sum()),
     )
-
-
-def count_classes(rows: pa.Table) -> dict[int, int]:
-    """Counts rows by class number: a multi-label for each of its own, a vector for its largest."""
-    labels = rows["label"].filter(pc.is_valid(rows["label_name"]))
-    if pa.types.is_floating(labels.type) or not len(labels):
-        return {}
-    numbers = (
-        labels.to_numpy()
-        if pa.types.is_integer(labels.type)
-        else pc.list_flatten(labels).to_numpy()
-    )
-    if numbers.dtype.kind == "f":
-        numbers = numbers.reshape(len(labels), -1).argmax(axis=1)
-    values, counts = np.unique(numbers, return_counts=True)
-    return dict(zip(values.tolist(), counts.tolist(), strict=True))
 
 
 def parquet_bytes(entries: pa.Table) -> bytes:

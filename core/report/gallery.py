@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from shardmill.features.layout import Layout
+from shardmill.format.class_counts import memberships
 from shardmill.images.codec import encode_pixels
 from shardmill.images.raster import Raster
 from shardmill.report.copies import Copies, CopySet
@@ -106,18 +107,11 @@ def _classes(catalogue: Catalogue) -> list[tuple[str, Positions]]:
     if len(classes) > _MAX_ROWS:
         classes = evenly(sorted(classes, key=lambda each: -each.records), _MAX_ROWS)
     labelled = pc.is_valid(catalogue.table["label_name"]).to_numpy()
-    positions = np.flatnonzero(labelled)
-    labels = catalogue.table["label"].filter(labelled).combine_chunks()
-    match catalogue.info.label_type:
-        case "multi":
-            numbers = labels.flatten().to_numpy()
-            positions = positions[pc.list_parent_indices(labels).to_numpy()]
-        case "vector":
-            numbers = labels.flatten().to_numpy().reshape(len(labels), -1).argmax(axis=1)
-        case _:
-            numbers = labels.to_numpy()
+    positions, numbers = memberships(catalogue.table)
     groups = [(each.name, positions[numbers == each.number]) for each in classes]
-    return groups if labelled.all() else [*groups, ("(unlabelled)", np.flatnonzero(~labelled))]
+    classless = np.setdiff1d(np.flatnonzero(labelled), positions)
+    others = [("(no class)", classless), ("(unlabelled)", np.flatnonzero(~labelled))]
+    return [*groups, *(each for each in others if len(each[1]))]
 
 
 def _splits(catalogue: Catalogue) -> list[tuple[str, Positions]]:

@@ -37,7 +37,7 @@ class Catalogue:
     """Positions run through the splits, their shards and their records, in order."""
 
     def __init__(self, dataset: Published) -> None:
-        self.dataset, self.info = dataset, dataset.info
+        self.dataset, self.info = dataset, dataset.recounted()
         self.table = dataset.records(
             ["id", "label", "label_name", "split", "digest", "offset", "length"]
         )

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from shardmill import hashing
 from shardmill.errors import DataError, UsageError
+from shardmill.format.class_counts import LABEL_COLUMNS, memberships
 from shardmill.model.rows import GROUP_SEPARATOR, with_column
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
@@ -22,6 +23,7 @@ ALGORITHM_VERSION = 1
 Codes = Values
 
 _COLUMNS = ["id", "source", "stratum", "group", "split", "fold", "train_only", "digest"]
+_COLUMNS += LABEL_COLUMNS
 
 
 def assign_splits(manifest: Manifest, spec: Spec) -> Manifest:
@@ -42,8 +44,9 @@ def assign_splits(manifest: Manifest, spec: Spec) -> Manifest:
     board.deal_fractions()
     board.deal_folds()
     names, splits = board.final_splits()
-    warnings = board.check_links(names, splits)
-    warnings += board.check_coverage(names, splits, manifest.label_type)
+    warnings = board.check_groups(names, splits)
+    warnings += board.check_repeats(splits)
+    warnings += board.check_coverage(names, splits, manifest)
 
     def spread(values: Values) -> pa.Array:
         everywhere = np.full(len(usable), -1, np.int32)
@@ -83,7 +86,12 @@ class _Board:
         id_hashes = hashing.hash_rows(table, ["source", "id"])
         self.luck = hashing.draw(id_hashes, spec.seed, "split")
         self.groups = _group_columns(table["group"], len(spec.group))
-        self.group_links = [_text_codes(column) for column in self.groups]
+        self.group_codes = [_text_codes(column) for column in self.groups]
+        # Such as a competition's test set: no score on it can be flattered, and nobody can mend it.
+        self.unscored = (self.splits != 0) & pc.not_equal(table["source"], "").to_numpy()
+        self.unscored &= pc.is_null(table["label_name"]).to_numpy()
+        self.unscored[: len(rows)] &= pc.is_null(rows["mask_path"]).to_numpy()
+        self.group_links = [np.where(self.unscored, -1, codes) for codes in self.group_codes]
         self.path_links = np.full(len(table), -1, np.int32)
         if manifest.blobs.has_images:
             self.path_links[: len(rows)] = _hash_codes(hashing.hash_rows(rows, ["path"]))
@@ -151,11 +159,15 @@ class _Board:
             splits[self.folds == fold] = names.index(name)
         return names, splits
 
-    def check_links(self, names: list[str], splits: Values) -> list[str]:
-        """Refuses a group that the source itself divides, and warns of images named twice."""
-        for name, column, codes in zip(self.spec.group, self.groups, self.group_links, strict=True):
-            if len(rows := _divided(codes, splits)):
-                places = sorted(names[split] for split in set(splits[codes == codes[rows[0]]]))
+    def check_groups(self, names: list[str], splits: Values) -> list[str]:
+        """Refuses a group that the source itself divides, unless only unscored rows do."""
+        warnings = []
+        each_column = zip(
+            self.spec.group, self.groups, self.group_codes, self.group_links, strict=True
+        )
+        for name, column, codes, links in each_column:
+            if len(rows := _divided(links, splits)):
+                places = sorted(names[split] for split in set(splits[links == links[rows[0]]]))
                 values = first_few(map(repr, pc.unique(column.take(rows)).to_pylist()))
                 cause = "the source"
                 if self.spec.duplicates == "together":
@@ -164,6 +176,21 @@ class _Board:
                     f"--group {name}: {cause} puts {values} in more than one split (the first "
                     f"is in {' and '.join(places)}). Mend those rows, or leave out --group."
                 )
+            if not self.unscored.any():
+                continue
+            shared = self.unscored & np.isin(codes, codes[_divided(codes, splits)])
+            if shared.any():
+                values = first_few(map(repr, pc.unique(column.filter(shared)).to_pylist()))
+                sources = first_few(pc.unique(self.table["source"].filter(shared)).to_pylist())
+                warnings.append(
+                    f"--group {name}: the unlabelled --source {sources} shares {values} with "
+                    f"other splits, in {counted(shared.sum(), 'row')}. Those rows stay where they "
+                    "are, and the groups are kept whole among the others."
+                )
+        return warnings
+
+    def check_repeats(self, splits: Values) -> list[str]:
+        """Warns of images that are named twice."""
         paths = self.path_links[: self.new_count]
         repeats = np.flatnonzero((paths >= 0) & (np.bincount(paths + 1)[paths + 1] > 1))
         if not len(repeats):
@@ -176,20 +203,30 @@ class _Board:
             f"{counted(len(repeats), 'row')} name an image that another names: {ids}. {outcome}"
         ]
 
-    def check_coverage(self, names: list[str], splits: Values, label_type: str) -> list[str]:
+    def check_coverage(self, names: list[str], splits: Values, manifest: Manifest) -> list[str]:
         """Warns of splits that are empty, and of classes that do not reach them all."""
-        counts = tally(splits, self.strata, (len(names), len(self.stratum_names) + 1))
-        wanted = dealt_splits(self.spec)
-        filled = [name for name in wanted if name in names and counts[names.index(name)].any()]
+        if not (wanted := dealt_splits(self.spec)):
+            return []
+        rows = np.bincount(splits, minlength=len(names))
+        filled = [name for name in wanted if name in names and rows[names.index(name)]]
         warnings = []
         if empty := [name for name in wanted if name not in filled]:
             parts = "groups" if self.spec.group else "rows"
             warnings.append(f"There are too few {parts} to fill {first_few(empty)}.")
-        reached = counts[[names.index(name) for name in filled], 1:]
-        sizes = counts[:, 1:].sum(axis=0)
+        if manifest.label_type in ("multi", "vector") and not self.spec.stratify:
+            # Their strata are sets of classes, or one class of several, which nobody asks about.
+            positions, numbers = memberships(self.table)
+            present, codes = np.unique(numbers, return_inverse=True)
+            name_of = {number: name for name, number in manifest.classes.items()}
+            kinds = [name_of.get(number, str(number)) for number in present.tolist()]
+            counts = tally(splits[positions], codes, (len(names), len(kinds)))
+        else:
+            kinds = self.stratum_names
+            counts = tally(splits, self.strata, (len(names), len(kinds) + 1))[:, 1:]
+        reached, sizes = counts[[names.index(name) for name in filled]], counts.sum(axis=0)
         if rare := np.flatnonzero(~reached.all(axis=0)).tolist():
-            noun = self.spec.stratify or ("class" if label_type == "class" else "label")
-            listed = (f"{self.stratum_names[at]!r} ({counted(sizes[at], 'row')})" for at in rare)
+            noun = self.spec.stratify or ("label" if manifest.label_type == "float" else "class")
+            listed = (f"{kinds[at]!r} ({counted(sizes[at], 'row')})" for at in rare)
             warnings.append(f"Too rare to reach every split: {noun} {first_few(listed, 20)}.")
         return warnings
 

@@ -1,0 +1,42 @@
+"""Which classes a row counts for, wherever rows are counted or shown by class."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Numbers = NDArray[np.integer]
+
+LABEL_COLUMNS = ["label", "label_name"]
+
+
+def count_classes(rows: pa.Table) -> dict[int, int]:
+    """Counts rows by class number."""
+    values, counts = np.unique(memberships(rows)[1], return_counts=True)
+    return dict(zip(values.tolist(), counts.tolist(), strict=True))
+
+
+def memberships(rows: pa.Table) -> tuple[Numbers, Numbers]:
+    """Gives a row's position and a class's number, for each class of each row."""
+    labelled = pc.is_valid(rows["label_name"])
+    labels, positions = rows["label"].filter(labelled), np.flatnonzero(labelled.to_numpy())
+    if pa.types.is_floating(labels.type) or not len(labels):
+        return positions[:0], positions[:0]
+    if pa.types.is_integer(labels.type):
+        return positions, labels.to_numpy()
+    items = pc.list_flatten(labels).to_numpy()
+    if items.dtype.kind != "f":
+        return positions.repeat(pc.list_value_length(labels).to_numpy()), items
+    at, numbers = np.nonzero(_present(items.reshape(len(labels), -1)))
+    return positions[at], numbers
+
+
+def _present(vectors: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Flags and probabilities count where they pass a half, so 0 and "uncertain" -1 never do.
+
+    A row with none of those, or with larger numbers such as votes, counts for a clear winner.
+    """
+    largest = vectors.max(axis=1, keepdims=True)
+    leaders = vectors == largest
+    winners = leaders & (largest > 0) & (leaders.sum(axis=1, keepdims=True) == 1)
+    return np.asarray(winners | ((vectors > 0.5) & (largest <= 1)))
