@@ -35,6 +35,11 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_-]+", "", composed(name).casefold())
 
 
+def words_of(name: str) -> list[str]:
+    """Takes "isTrain", "IS_TRAIN" or "box_x1" apart, in lower case."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+", name)]
+
+
 def quoted(values: Sequence[str], limit: int = 5) -> str:
     """Lists users' values for a message."""
     return first_few([excerpt(value) for value in values], limit)

@@ -1,5 +1,6 @@
 """Class names and their numbers."""
 
+import itertools
 import json
 import unicodedata
 from collections import Counter, defaultdict
@@ -14,6 +15,12 @@ from shardmill.tables.table import Remarks
 from shardmill.tables.text import read_text
 from shardmill.wording import composed, folded, quoted
 
+_SHOWN_CLASSES = 5
+
+
+class NameList(dict[str, int]):
+    """Classes that were given without numbers, and have their places from 0."""
+
 
 def given_classes(options: SourceOptions, remarks: Remarks) -> dict[str, int] | None:
     """Reads --classes: a name a line, a JSON list, or a JSON map in either direction."""
@@ -27,7 +34,18 @@ def given_classes(options: SourceOptions, remarks: Remarks) -> dict[str, int] | 
     for what, values in zip(("name", "number"), zip(*pairs, strict=True), strict=True):
         if twice := [str(value) for value, count in Counter(values).items() if count > 1]:
             raise DataError(f"{place} has the class {what} {quoted(twice)} twice. Give each once.")
-    return dict(pairs)
+    return dict(pairs) if isinstance(given, dict) else NameList(pairs)
+
+
+def as_json(classes: Mapping[str, int]) -> str:
+    """The start of a --classes file that gives these numbers, for a message."""
+    text = json.dumps(dict(itertools.islice(classes.items(), _SHOWN_CLASSES)), ensure_ascii=False)
+    return text if len(classes) <= _SHOWN_CLASSES else text[:-1] + ", ...}"
+
+
+def likeness(name: str) -> str:
+    """What is left of a name without its case, its spacing and the like."""
+    return folded(unicodedata.normalize("NFKC", name)).rstrip(".")
 
 
 def number_classes(
@@ -49,9 +67,11 @@ def number_classes(
         return _by_number({**known, **{n: int(n) for n in meanings.values()}}), meanings
     words = sorted(set(spellings) - wholes.keys())
     if len(wholes) >= len(words) > 0:
+        kept = {str(number): number for number in sorted(wholes.values()) if number >= 0}
         remarks.warnings.append(
             f"Most labels are whole numbers, but not {quoted(words)}, so all are numbered as names "
-            "and the numbers do not keep their values. Mend those labels, or give --classes."
+            "and the numbers do not keep their values. Mend those labels; or give --classes a JSON "
+            f"file such as {as_json(kept)}, which rejects any label that it lacks."
         )
     fresh = sorted(set(spellings) - known.keys())
     start = max(known.values(), default=-1) + 1
@@ -100,13 +120,7 @@ def _match_given(
     if by_name := {text: name for text, name in plain.items() if name in given}:
         return by_name
     name_of = {number: name for name, number in given.items()}
-    by_number = {text: name_of[number] for text, number in wholes.items() if number in name_of}
-    if spellings and not by_number:
-        raise UsageError(
-            f"None of the labels ({quoted(sorted(spellings))}) is in --classes "
-            f"({quoted(list(given))}). Check that option and --label-column."
-        )
-    return by_number
+    return {text: name_of[number] for text, number in wholes.items() if number in name_of}
 
 
 def _check_agreement(given: Mapping[str, int], known: Mapping[str, int]) -> None:
@@ -115,7 +129,7 @@ def _check_agreement(given: Mapping[str, int], known: Mapping[str, int]) -> None
         if known.get(name, number) != number or name_of.get(number, name) != name:
             raise UsageError(
                 f"--classes gives {name!r} the number {number}, which does not fit the dataset's "
-                f"classes ({quoted(list(known))}). Keep their order, and put new ones last."
+                f"classes, {as_json(known)}. Keep their order and numbers, and put new ones last."
             )
 
 
@@ -126,7 +140,7 @@ def _by_number(classes: Mapping[str, int]) -> dict[str, int]:
 def _report_lookalikes(classes: Collection[str], remarks: Remarks) -> None:
     alike = defaultdict(list)
     for name in classes:
-        alike[folded(unicodedata.normalize("NFKC", name)).rstrip(".")].append(name)
+        alike[likeness(name)].append(name)
     if sets := [" / ".join(each) for each in alike.values() if len(each) > 1]:
         remarks.warnings.append(
             f"These separate classes differ only in case, spacing or the like: {quoted(sets)}. "

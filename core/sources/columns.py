@@ -1,14 +1,18 @@
 """Settles what each column of SOURCE is for, from the spec and the columns' names."""
 
-from collections.abc import Collection, Sequence
+import re
+import shlex
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from shardmill.errors import UsageError
 from shardmill.model.columns import LabelType
-from shardmill.sources import splitting
+from shardmill.sources import flags, splitting
+from shardmill.sources.label_types import doubt_flags
 from shardmill.sources.locate import ImageNames
+from shardmill.sources.multilabel import cut_cells
 from shardmill.sources.source import Part
 from shardmill.spec import Spec
 from shardmill.tables import cells
@@ -27,6 +31,7 @@ LABEL_COLUMNS = (
     {"category", "classes", "classname", "classid", "labelname", "labelid", "categoryid"},
 )
 _SAMPLE_ROWS = 100
+_SCORE = re.compile(r"-?(0?[.,]\d+|[01]([.,]0*)?|\d(\.\d+)?[eE]-\d+)")
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,12 @@ class Choices:
     stored: dict[str, str]
     unused: list[str]
     spare: list[str]
+
+    @property
+    def kept_as_numbers(self) -> list[str]:
+        """The columns whose numbers go into the records as they are."""
+        labels = self.labels if self.label_type in ("vector", "float") else ()
+        return list(dict.fromkeys([*labels, *self.stored.values()]))
 
 
 def choose_image_column(
@@ -76,7 +87,7 @@ def choose_columns(main: Part, spec: Spec, remarks: Remarks) -> Choices:
     taken = {*main.id_columns, *files, table.split_column, *for_splits}
     # The label may well be what is stratified on, or a folder in the template.
     balanced = table.find(spec.stratify) if spec.stratify else None
-    reusable = {balanced, *_best_named(table.names, LABEL_COLUMNS)} - {main.image_column}
+    reusable = {balanced, *_best_named(table.names, LABEL_COLUMNS)} - {main.image_column, *files}
     free = [name for name in table.names if name not in taken - reusable]
     own = [name for name in free if name not in main.joined]
     joined = [name for name in free if name in main.joined]
@@ -87,6 +98,7 @@ def choose_columns(main: Part, spec: Spec, remarks: Remarks) -> Choices:
         if spec.label is None:
             found = f"labels from {origin}" if labels else "no labels"
             remarks.notes.append(f"{table.location}: {found}")
+        remarks.warnings.extend(_doubt_found_labels(table, spec, label_type, labels, own))
     unused = [name for name in table.names if name not in taken and name not in labels]
     spare = [name for name in unused if name not in main.joined]
     if spec.columns == ("all",):
@@ -134,10 +146,7 @@ def _choose_labels(
             "Give --label-type vector to store them as one label, or name one."
         )
     if table.is_list(columns[0]) and spec.label_type not in ("multi", "vector"):
-        raise UsageError(
-            f"{table.location}: the column {columns[0]!r} holds lists. Give --label-type multi "
-            "if they are classes, or --label-type vector if they are scores."
-        )
+        raise UsageError(f"{table.location}: {_advice_for_lists(table, columns[0])}")
     return spec.label_type or "class", columns
 
 
@@ -154,11 +163,69 @@ def _find_labels(
             return ()
     if len(candidates) == 1:
         return (candidates[0],)
+    vector = "--label-type vector"
+    if len(marks := _class_flags(table, free)) > 1 and marks != candidates:
+        vector += f" --label-column {shlex.quote(','.join(marks))}"
     raise UsageError(
         f"{table.location}: no one column is clearly the label among "
         f"{quoted(candidates or table.names, 45)}. Choose with --label-column, or give "
-        "--label-type vector for a label across columns, or --label-type none."
+        f"{vector} for a label across columns, or --label-type none."
     )
+
+
+def _advice_for_lists(table: Table, column: str) -> str:
+    sample = cells.spread(table.text(column), _SAMPLE_ROWS)
+    return doubt_flags(column, cut_cells(sample, cells.ITEM_SEPARATOR)) or (
+        f"the column {column!r} holds lists. Give --label-type multi if they name classes, or "
+        "--label-type vector if they have a number for each class."
+    )
+
+
+def _doubt_found_labels(
+    table: Table, spec: Spec, label_type: LabelType, labels: Sequence[str], free: Sequence[str]
+) -> Iterator[str]:
+    """Yields warnings where the columns that were left over are not, or not all of, the label."""
+    if label_type == "vector" and not _best_named(labels, LABEL_COLUMNS):
+        stored = [table.find(name) for name in spec.columns]
+        marks = _class_flags(table, [name for name in free if name not in stored])
+        strays = [name for name in labels if name not in marks and not _holds_scores(table, name)]
+        missed = [name for name in marks if name not in labels]
+        if len(marks) > 1 and (strays or missed):
+            faults = [f"takes in {quoted(strays)}"] * bool(strays)
+            faults += [f"leaves out {quoted(missed)}"] * bool(missed)
+            wanted = [n for n in free if n in marks or (n in labels and n not in strays)]
+            yield (
+                f"{table.location}: the label seems to be the columns of 0 and 1, but it "
+                f"{' and '.join(faults)}. Give --label-column {shlex.quote(','.join(wanted))}, "
+                "or name the columns that you mean."
+            )
+    elif len(labels) == 1 and _is_split_flag(table, labels[0]) and not spec.label_type:
+        name = shlex.quote(labels[0])
+        yield (
+            f"{table.location}: the label is the column {labels[0]!r}, which seems to give the "
+            f"splits. If so, give --split-column {name}; if not, give --label-column {name}."
+        )
+
+
+def _class_flags(table: Table, columns: Sequence[str]) -> list[str]:
+    """The columns that seem to mark a class each, also one called "person" or "train"."""
+    for_splits = splitting.SPLIT_COLUMNS | splitting.FOLD_COLUMNS | {"index", "id"}
+    return [
+        name
+        for name in columns
+        if flags.holds_flags(table, name) and folded(name) not in for_splits
+        if not (_is_split_flag(table, name) or (folded(name).endswith("id") and _has_other_use(name)))
+    ]
+
+
+def _is_split_flag(table: Table, column: str) -> bool:
+    flag = flags.split_flag(column)
+    return flag is not None and not flag.is_bare and flags.holds_flags(table, column)
+
+
+def _holds_scores(table: Table, column: str) -> bool:
+    values = flags.first_values(table, column) or ()
+    return not _is_split_flag(table, column) and all(map(_SCORE.fullmatch, values))
 
 
 def _has_other_use(column: str) -> bool:

@@ -18,10 +18,12 @@ from shardmill.format.snapshot import Replaced
 from shardmill.model.blobs import LOOSE_FILES
 from shardmill.model.columns import CELL, COLUMN, PREPARED
 from shardmill.model.rows import ROW_SCHEMA, Listing, with_column
-from shardmill.sources import numbers, splitting
+from shardmill.sources import numbers, split_columns, splitting
+from shardmill.sources.agreement import disagreements
 from shardmill.sources.classes import given_classes
 from shardmill.sources.columns import Choices, choose_columns, label_cells
-from shardmill.sources.labels import LabelReader, Labels
+from shardmill.sources.coordinates import stranded_coordinates
+from shardmill.sources.labels import LabelReader, Labels, Remedy
 from shardmill.sources.layout import listed_features
 from shardmill.sources.source import Part, Parts
 from shardmill.spec import Spec
@@ -44,6 +46,7 @@ class Manifest(Listing):
         notes: what was chosen unaided.
         replaces, functions: for the plan, where one transform does the whole job.
         conflicts: how the rows that an append leaves out differ from their records.
+        remedy: what would give labels to the rows that are rejected for theirs.
     """
 
     layout: Layout | None = None
@@ -54,6 +57,7 @@ class Manifest(Listing):
     replaces: Replaced | None = None
     functions: tuple[FunctionInfo, ...] = ()
     conflicts: tuple[str, ...] = ()
+    remedy: Remedy | None = None
 
 
 def lay_out(manifest: Manifest, spec: Spec) -> Manifest:
@@ -96,8 +100,8 @@ def manifest_of(
         for name in choices.labels
     }
     optional = np.concatenate([_may_be_unlabelled(part) for part in parts.each])
-    reader = LabelReader(parts, label_columns, optional, given, known_classes, remarks)
-    labels = reader.read(choices.label_type, chosen_by_user=spec.label_type is not None)
+    reader = LabelReader(parts, label_columns, optional, given, known_classes, remarks, spec)
+    labels = reader.read(choices.label_type)
     rows = _rows(parts, spec, choices, labels, remarks)
     # What a folder's layout says is no cell of the user's.
     for name in parts.main.names if keep_cells and not parts.main.listed else ():
@@ -105,13 +109,17 @@ def manifest_of(
             remarks.notes.append(f"{name!r} is neither text nor numbers, so no function sees it")
         else:
             rows = rows.append_column(CELL + name, values)
-    remarks.warnings.extend(splitting.hint_at_unused(parts.main, choices.unused, spec))
+    remarks.warnings.extend(split_columns.hint_at_unused(parts.main, choices.unused, spec))
+    vouched = {**known_classes, **(given or {})}
+    remarks.warnings.extend(disagreements(rows, parts, choices.label_type, labels.classes, vouched))
+    remarks.warnings.extend(stranded_coordinates(parts, choices.kept_as_numbers, spec))
     images = {part.split: {**LOOSE_FILES, **part.images} for part in parts.each}
     manifest = Manifest(
         rows,
         label_type=choices.label_type,
         classes=labels.classes,
         label_losses=labels.losses,
+        remedy=labels.remedy,
         spare_columns=tuple(choices.spare),
         images=images if any(part.images for part in parts.each) else {},
         arrays={part.split: part.arrays for part in parts.each if part.arrays is not None},
@@ -129,7 +137,7 @@ def _may_be_unlabelled(part: Part) -> Flags:
 def _rows(parts: Parts, spec: Spec, choices: Choices, labels: Labels, remarks: Remarks) -> pa.Table:
     ids = parts.gather(part.ids.cast(pa.large_string()) for part in parts.each)
     masks = parts.gather((part.mask_paths for part in parts.each), pa.large_string())
-    splits = splitting.read_splits(parts, spec, remarks)
+    splits = split_columns.read_splits(parts, spec, remarks)
     train_only = splitting.read_train_only(parts, spec)
     reasons, details = _rejects(ids, masks, labels.faults)
     columns = {

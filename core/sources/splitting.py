@@ -1,7 +1,8 @@
-"""What the rows say of splits: given splits and folds, groups, train-only rows and strata."""
+"""What the rows say of splits: given folds, groups, train-only rows and strata."""
 
 import re
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +16,8 @@ from shardmill.sources.source import Parts
 from shardmill.spec.options import SplitOptions
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells, Distinct, Flags
-from shardmill.tables.table import Remarks, Table
-from shardmill.wording import composed, excerpt, folded, quoted
+from shardmill.tables.table import Remarks
+from shardmill.wording import composed, excerpt, quoted
 
 # Folded names.
 SPLIT_COLUMNS = {"split", "set", "subset", "partition", "usage", "dataset", "datasplit", "phase"}
@@ -35,8 +36,6 @@ SPLITS = {
     }.items()
     for spelling in spellings
 }
-_NUMBERED_SPLITS = {0: "train", 1: "val", 2: "test"}
-_SPLIT_NAME = re.compile(r"\w[\w.-]*")
 _MAX_FOLD = 999
 _MAX_BINS = 10
 _ROWS_PER_BIN = 10
@@ -55,13 +54,6 @@ def named_columns(options: SplitOptions) -> Iterator[tuple[str, str]]:
         "--train-only": options.train_only,
     }
     return ((name, flag) for flag, columns in named.items() for name in columns if name)
-
-
-def read_splits(parts: Parts, options: SplitOptions, remarks: Remarks) -> Cells:
-    table = parts.main
-    column = table.find(options.split_column) if options.split_column else table.split_column
-    given = _column_splits(table, column, options, remarks) if column else None
-    return parts.gather(part.split or given for part in parts.each)
 
 
 def read_groups(parts: Parts, options: SplitOptions) -> Cells:
@@ -93,10 +85,12 @@ def read_folds(parts: Parts, options: SplitOptions, splits: Cells, train_only: F
     in_train = cells.to_flags(pc.equal(pc.fill_null(splits, "train"), "train"))
     if (lacking := cells.to_flags(pc.is_null(folds)) & in_train & ~train_only).any():
         at = int(lacking.argmax())
+        cell = text[at].as_py()
+        rule = shlex.quote(f"{options.fold_column}={cell}")
         raise DataError(
-            f"{parts.place(at)}: the fold in {options.fold_column!r} is "
-            f"{excerpt(text[at].as_py())}. Give a whole number from 0 to {_MAX_FOLD}, or keep such "
-            "rows out of validation with --train-only."
+            f"{parts.place(at)}: the fold in {options.fold_column!r} is {excerpt(cell)}. Give a "
+            f"whole number from 0 to {_MAX_FOLD}. If such rows are the test set, mark them so in "
+            f"a --split-column; if they are to be trained on in every fold, give --train-only {rule}."
         )
     return folds
 
@@ -122,56 +116,6 @@ def bins(values: np.ndarray) -> Cells:
     edges = np.quantile(values[finite], shares, method="lower") if finite.any() else shares
     positions = pa.array(np.searchsorted(edges, values), mask=~finite)
     return pa.chunked_array([pa.array([f"bin {at}" for at in range(count)]).take(positions)])
-
-
-def hint_at_unused(table: Table, unused: Sequence[str], options: SplitOptions) -> Iterator[str]:
-    """Yields a warning for each unused column that looks as if it should shape the splits."""
-    for column in unused:
-        name = folded(column)
-        if name in SPLIT_COLUMNS and not (options.split_column or table.split_column):
-            yield f"The column {column!r} is unused. To honour it, give --split-column {column!r}."
-        elif name in FOLD_COLUMNS and not options.fold_column:
-            yield f"The column {column!r} is unused. To honour it, give --fold-column {column!r}."
-        elif GROUP_COLUMN.fullmatch(name) and (options.splits or options.folds):
-            text = table.text(column)
-            filled = text.filter(pc.not_equal(text, ""))
-            if len(pc.unique(filled)) < len(filled):
-                yield (
-                    f"Rows share values of {column!r}, and may land in different splits, which "
-                    f"flatters validation. To keep them together, give --group {column!r}."
-                )
-
-
-def _column_splits(table: Table, column: str, options: SplitOptions, remarks: Remarks) -> Cells:
-    text = table.text(column)
-    distinct = Distinct(text)
-    meaning = {cell: _split_name(cell) for cell in distinct.values}
-    for cell, split in meaning.items():
-        if split is None and not (options.splits or options.has_folds):
-            fix = "Give the row a split, or deal such rows out with --splits."
-        elif split and whole_number(split) is not None:
-            fix = "Only 0, 1 and 2 stand for splits; if these are folds, give --fold-column."
-        elif split and not _SPLIT_NAME.fullmatch(split):
-            fix = "A split's name goes into file names: use letters, digits, '_', '.' and '-'."
-        else:
-            continue
-        at = pc.index(text, cell).as_py()
-        place = repr(table.columns["image"][at].as_py()) if table.listed else f"column {column!r}"
-        raise DataError(f"{table.place(at)}, {place}: the split is {excerpt(cell)}. {fix}")
-    if any(whole_number(cell) is not None for cell in meaning):
-        remarks.notes.append(f"in {column!r}, 0 is train, 1 is val and 2 is test")
-    if not options.split_column and not table.listed:
-        remarks.notes.append(f"{table.location}: splits from the column {column!r}")
-    return distinct.map(meaning.get, pa.string())
-
-
-def _split_name(cell: str) -> str | None:
-    # AutoML marks a row that has no split yet as UNASSIGNED.
-    if cell.casefold() in ("", "unassigned"):
-        return None
-    if (number := whole_number(cell)) is not None:
-        return _NUMBERED_SPLITS.get(number, cell)
-    return SPLITS.get(cell.casefold(), cell)
 
 
 def _plain(text: str) -> str | int:

@@ -10,6 +10,7 @@ from shardmill.model.columns import LabelType
 from shardmill.model.settings import ImageFormat, ImageSize, Names, Settings
 from shardmill.spec.values import (
     ByteSize,
+    Cell,
     Channels,
     Classes,
     Count,
@@ -72,6 +73,9 @@ class SourceOptions(Settings):
     )
     label_type: Annotated[LabelType | None, IN_ROWS] = option(
         None, "what a label is (default: class)"
+    )
+    fill: Annotated[Cell | None, IN_ROWS, STORED_IF_GIVEN] = option(
+        None, "what an empty cell of the label means, such as 0 in a vector", "VALUE"
     )
     label: Annotated[int | None, FREE_ON_APPEND, IMAGES_ONLY] = option(
         None, "the label, when SOURCE is one image", "N"

@@ -45,6 +45,11 @@ def _parse_channels(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
+def _parse_cell(value: Any) -> Any:
+    """Takes a number, or the empty list that YAML makes of [], as a table would hold it."""
+    return str(value) if isinstance(value, int | float) or value == [] else value
+
+
 def _parse_shards(value: Any) -> Any:
     return parse_pairs(value) if isinstance(value, str) and "=" in value else value
 
@@ -110,6 +115,7 @@ Templates = Annotated[
 ]
 Sources = Annotated[dict[SplitName, Location], BeforeValidator(_parse_sources)]
 Classes = Location | tuple[str, ...] | dict[str, int]
+Cell = Annotated[str, BeforeValidator(_parse_cell), Field(pattern=r"\S")]
 Encoding = Annotated[str, AfterValidator(_check_encoding)]
 Delimiter = Annotated[str, AfterValidator(_check_delimiter)]
 Channels = Annotated[Literal[1, 3], BeforeValidator(_parse_channels)]

@@ -1,6 +1,7 @@
 """Whole-column operations on text cells."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -53,6 +54,12 @@ def trimmed(cells: Cells) -> Cells:
     """Strips spaces. Chunks that have none are kept, not copied."""
     pairs = ((chunk, pc.utf8_trim_whitespace(chunk)) for chunk in cells.chunks)
     return pa.chunked_array([old if old.equals(new) else new for old, new in pairs], cells.type)
+
+
+def tally(cells: Cells) -> Counter[str]:
+    """Counts the rows of each value."""
+    values, counts = (each.to_pylist() for each in pc.value_counts(cells).flatten())
+    return Counter(dict(zip(values, counts, strict=True)))
 
 
 def spread(cells: Cells, count: int) -> list[str]:

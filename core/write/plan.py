@@ -22,6 +22,7 @@ from shardmill.model.blobs import Blobs
 from shardmill.model.columns import LabelType
 from shardmill.model.rows import store_rows
 from shardmill.model.units import Unit, UnitHead
+from shardmill.sources.labels import Remedy
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec, file_names
 from shardmill.spec.model import record_settings
@@ -77,6 +78,7 @@ class Plan:
     _: KW_ONLY
     replaces: Replaced | None = None
     functions: tuple[FunctionInfo, ...] = ()
+    remedy: Remedy | None = None
 
     @property
     def rows(self) -> int:
@@ -142,6 +144,7 @@ def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
         warnings=(*manifest.warnings, *warnings),
         replaces=manifest.replaces,
         functions=manifest.functions,
+        remedy=manifest.remedy,
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -17,7 +17,8 @@ from shardmill.format.ownership import is_marked
 from shardmill.format.spreadsheet import csv_bytes
 from shardmill.format.staging import StagedFile, parquet_bytes, stage_file
 from shardmill.format.workspace import Workspace
-from shardmill.wording import counted
+from shardmill.tables import cells
+from shardmill.wording import counted, first_few
 from shardmill.write.plan import Plan
 
 _SHOWN = 5
@@ -66,12 +67,30 @@ def account_for_rejects(
         f"\n  row {r['row']}: {r['path'] or r['id']}: {r['reason']}: {r['detail']}"
         for r in bad.slice(0, _SHOWN).to_pylist()
     ]
-    fix = f"Mend them and run again, or give --max-rejects {len(bad)} to build without them."
     raise DataError(
         f"{len(bad):,} of {counted(rows, 'row')} cannot be used, and --max-rejects allows "
         f"{limit.allowed(rows):,}.{''.join(shown)}\nAll are listed in {path}. "
-        + (fix if len(rejects) < rows else "No row is left to build from.")
+        + " ".join(_advice(plan, bad, any_left=len(rejects) < rows))
     )
+
+
+def _advice(plan: Plan, bad: pa.Table, *, any_left: bool) -> Iterator[str]:
+    """--max-rejects comes last, and not at all where the rows that are left would be wrong too."""
+    if not any_left:
+        yield "No row is left to build from."
+    remedy = plan.remedy if "bad_label" in pc.unique(bad["reason"]).to_pylist() else None
+    if remedy:
+        yield remedy.advice
+    if not any_left or (remedy and not remedy.others_are_right):
+        return
+    lost = cells.tally(bad["split"])
+    lost.subtract(cells.tally(plan.rejects["split"]))
+    kept = plan.published.splits if plan.published else {}
+    whole = [n for n, split in plan.splits.items() if lost[n] >= sum(split.parts) and n not in kept]
+    if whole:
+        yield f"Every row of {first_few(whole)} is among them, so none of it would be left."
+    start = "Otherwise mend" if remedy else "Mend"
+    yield f"{start} them and run again, or give --max-rejects {len(bad)} to build without them."
 
 
 def stage_rejects(workspace: Workspace) -> tuple[int, list[StagedFile]]:
