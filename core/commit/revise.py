@@ -16,6 +16,7 @@ from shardmill.errors import DataError, refuse_warnings
 from shardmill.format import runs
 from shardmill.format.info import ClassInfo, DatasetInfo, ShardInfo, SplitInfo
 from shardmill.format.losses import add_up, is_harmful, loss_warnings
+from shardmill.format.published import Published
 from shardmill.format.snapshot import Replaced, Snapshot
 from shardmill.format.staging import StagedShard
 from shardmill.format.workspace import News, Workspace
@@ -106,7 +107,8 @@ def _commit_onto(base: Snapshot, revision: Revision) -> Snapshot:
     if revision.kept:
         _require_whole(base)
         # The plan may have seen it in the middle of a commit, with files where they were staged.
-        revision = dataclasses.replace(revision, kept=old)
+        assert old is not None
+        revision = dataclasses.replace(revision, kept=Published(workspace.out, old).recounted())
     info, staged = _describe(revision, workspace)
     warnings = _new_loss_warnings(revision, info)
     if old:

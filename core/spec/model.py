@@ -85,7 +85,7 @@ class Spec(FileOptions, SplitOptions, ImageOptions, SourceOptions):
 
     @property
     def has_masks(self) -> bool:
-        return bool(self.mask_column or mask_keys(self.features or {}))
+        return bool(self.mask_column or self.masks or mask_keys(self.features or {}))
 
     @property
     def text_columns(self) -> set[str]:

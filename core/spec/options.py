@@ -19,6 +19,7 @@ from shardmill.model.settings import (
 )
 from shardmill.spec.values import (
     ByteSize,
+    Cell,
     Classes,
     Count,
     DecimalMark,
@@ -84,6 +85,9 @@ class SourceOptions(Settings):
     label_type: Annotated[LabelType | None, IN_ROWS] = option(
         None, "what a label is (default: class)"
     )
+    fill: Annotated[Cell | None, IN_ROWS, STORED_IF_GIVEN] = option(
+        None, "what an empty cell of the label means, such as 0 in a vector", "VALUE"
+    )
     label: Annotated[int | None, FREE_ON_APPEND, IMAGES_ONLY] = option(
         None, "the label, when SOURCE is one image", "N"
     )
@@ -120,19 +124,15 @@ class SourceOptions(Settings):
     masks: Annotated[Location | None, PATH, UNSTORED, IMAGES_ONLY] = option(
         None, "a folder of segmentation masks that are named after their images", "DIR"
     )
-
-    @property
-    def has_masks(self) -> bool:
-        return bool(self.mask_column or self.masks)
+    limit: Annotated[Count | None, STORED_IF_GIVEN] = option(
+        None, "make a quick trial on this many rows, drawn from every split and class", "N"
+    )
 
     @model_validator(mode="after")
     def _check_masks(self) -> Self:
         if self.mask_column and self.masks:
             raise ValueError("mask_column and masks both say where the masks are; give one")
         return self
-    limit: Annotated[Count | None, STORED_IF_GIVEN] = option(
-        None, "make a quick trial on this many rows, drawn from every split and class", "N"
-    )
 
 
 class ImageOptions(Settings):

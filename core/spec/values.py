@@ -42,6 +42,11 @@ def _check_delimiter(text: str) -> str:
     return character
 
 
+def _parse_cell(value: Any) -> Any:
+    """Takes a number, or the empty list that YAML makes of [], as a table would hold it."""
+    return str(value) if isinstance(value, int | float) or value == [] else value
+
+
 def _parse_shards(value: Any) -> Any:
     return parse_pairs(value) if isinstance(value, str) and "=" in value else value
 
@@ -107,6 +112,7 @@ Templates = Annotated[
 ]
 Sources = Annotated[dict[SplitName, Location], BeforeValidator(_parse_sources)]
 Classes = Location | tuple[str, ...] | dict[str, int] | dict[str, Colour]
+Cell = Annotated[str, BeforeValidator(_parse_cell), Field(pattern=r"\S")]
 Encoding = Annotated[str, AfterValidator(_check_encoding)]
 Delimiter = Annotated[str, AfterValidator(_check_delimiter)]
 Fractions = Annotated[dict[SplitName, Fraction], BeforeValidator(parse_pairs)]

@@ -22,6 +22,7 @@ from shardmill.model.blobs import Blobs
 from shardmill.model.columns import LabelType
 from shardmill.model.rows import store_rows
 from shardmill.model.units import Unit, UnitHead
+from shardmill.sources.labels import Remedy
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec, file_names
 from shardmill.spec.model import record_settings
@@ -79,6 +80,7 @@ class Plan:
     replaces: Replaced | None = None
     functions: tuple[FunctionInfo, ...] = ()
     strict: bool = False
+    remedy: Remedy | None = None
 
     @property
     def rows(self) -> int:
@@ -145,6 +147,7 @@ def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
         replaces=manifest.replaces,
         functions=manifest.functions,
         strict=manifest.strict,
+        remedy=manifest.remedy,
     )
 
 
