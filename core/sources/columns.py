@@ -214,7 +214,9 @@ def _class_flags(table: Table, columns: Sequence[str]) -> list[str]:
         name
         for name in columns
         if flags.holds_flags(table, name) and folded(name) not in for_splits
-        if not (_is_split_flag(table, name) or (folded(name).endswith("id") and _has_other_use(name)))
+        if not (
+            _is_split_flag(table, name) or (folded(name).endswith("id") and _has_other_use(name))
+        )
     ]
 
 
