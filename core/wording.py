@@ -38,7 +38,8 @@ def folded(name: str) -> str:
 
 def words_of(name: str) -> list[str]:
     """Takes "isTrain", "IS_TRAIN" or "box_x1" apart, in lower case."""
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+", name)]
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+|[^\W0-9_a-zA-Z]+", name)
+    return [word.casefold() for word in words]
 
 
 def quoted(values: Sequence[str], limit: int = 5) -> str:

@@ -220,6 +220,9 @@ class ArrayFeature(RawFeature):
             raise BadRowError("bad_value", f"{_place(self.column, ingredients)} {fault}")
         return values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
 
+    def format_version(self, field: Field) -> int:
+        return 1 if self.array and not self.supervised else 2
+
     def keys_read(self, field: Field) -> tuple[str, ...]:
         return (field.key, self.shape_key) if self.shape_key else (field.key,)
 

@@ -131,6 +131,9 @@ class ListFeature(Feature):
                 faults[row] = f"{self.column} has a length of {lists.lengths[row]}, not {wanted}"
         return reject_rows(rows.append_column(PREPARED + field.key, packed), "bad_value", faults)
 
+    def format_version(self, field: Field) -> int:
+        return 2
+
     def stored_as(self, field: Field) -> StoredAs:
         if field.dtype == "float64":  # an Example has no list of doubles
             return StoredAs("bytes")

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Numbers = NDArray[np.integer]
+Numbers = NDArray[np.int64]
 
 LABEL_COLUMNS = ["label", "label_name"]
 

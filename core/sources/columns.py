@@ -10,9 +10,9 @@ import pyarrow as pa
 from shardmill.errors import UsageError
 from shardmill.model.columns import LabelType
 from shardmill.sources import flags, splitting
-from shardmill.sources.label_types import doubt_flags
+from shardmill.sources.labels.doubts import doubt_flags
+from shardmill.sources.labels.multilabel import cut_cells
 from shardmill.sources.locate import ImageNames
-from shardmill.sources.multilabel import cut_cells
 from shardmill.sources.source import Part
 from shardmill.spec import Spec
 from shardmill.tables import cells

@@ -67,8 +67,12 @@ def _paired(columns: Sequence[str]) -> set[str]:
 
 
 def _first_numbers(parts: Parts, column: str) -> list[list[float]]:
-    text = parts.main.text(column)
-    sample = cells.spread(text.filter(pc.not_equal(text, "")), _SAMPLE_ROWS)
+    table = parts.main
+    if table.is_list(name := table.require(column, "--columns")):
+        sample = list(map(str, table.columns[name][:_SAMPLE_ROWS].to_pylist()))
+    else:
+        text = table.text(name)
+        sample = cells.spread(text.filter(pc.not_equal(text, "")), _SAMPLE_ROWS)
     if parts.decimal == "comma" or parts.main.decimal_comma:
         sample = [re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", cell) for cell in sample]
     return [row for cell in sample if (row := list(map(float, _NUMBER.findall(cell))))]

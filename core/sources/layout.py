@@ -1,5 +1,7 @@
 """Which features a source's records get."""
 
+from collections.abc import Callable
+
 import pyarrow as pa
 
 from shardmill import features
@@ -8,19 +10,18 @@ from shardmill.features.masks import mask_keys
 from shardmill.model.blobs import MASK
 from shardmill.model.columns import COLUMN
 from shardmill.model.rows import Listing
-from shardmill.sources.array_layout import default_arrays, with_array_shape
-from shardmill.sources.colours import given_colours
+from shardmill.sources.arrays.layout import default_arrays, with_array_shape
+from shardmill.sources.labels.colours import given_colours
 from shardmill.spec import Spec
 from shardmill.wording import folded
-
-_TypedKind = type[features.NumberFeature | features.ListFeature]
 
 
 def listed_features(listing: Listing, spec: Spec) -> dict[str, Feature]:
     """The spec's features or the default ones, and those that its other keys add."""
     listed: dict[str, Feature] = dict(spec.features or _default_features(listing))
     listed = with_array_shape(listed, listing, spec)
-    if spec.has_masks and MASK not in (each.blob_name(key) for key, each in listed.items()):
+    has_own = MASK in (each.blob_name(key) for key, each in listed.items())
+    if (spec.mask_column or spec.masks) and not has_own:
         _add(listed, "mask", features.MaskFeature())
     # Any other mask mostly holds other classes, so it says its colours itself.
     if (masks := mask_keys(listed)) and (given := given_colours(spec)):
@@ -40,12 +41,12 @@ def listed_features(listing: Listing, spec: Spec) -> dict[str, Feature]:
     return listed
 
 
-def _typed_kind(listing: Listing, column: str) -> _TypedKind:
+def _typed_kind(listing: Listing, column: str) -> Callable[..., Feature]:
     holds_lists = pa.types.is_large_list(listing.rows[COLUMN + column].type)
     return features.ListFeature if holds_lists else features.NumberFeature
 
 
-def _store_exactly(listed: dict[str, Feature], column: str, kind: _TypedKind) -> None:
+def _store_exactly(listed: dict[str, Feature], column: str, kind: Callable[..., Feature]) -> None:
     """Makes the column's numbers float64 where their dtype is open, or else adds one."""
     exact = kind(column=column, dtype="float64")
     unsettled = kind(column=column)

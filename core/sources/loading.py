@@ -13,16 +13,16 @@ from numpy.lib import format as npy
 
 from shardmill.errors import DataError, UsageError
 from shardmill.format.published import Published
-from shardmill.sources.array_files import ArrayFolderSource, ArrayTableSource
-from shardmill.sources.array_splits import SplitArraySource, rows_in_memory
-from shardmill.sources.arrays import ArraySource
-from shardmill.sources.classes import given_classes
+from shardmill.sources.arrays.samples import ArrayFolderSource, ArrayTableSource
+from shardmill.sources.arrays.splits import SplitArraySource, rows_in_memory
+from shardmill.sources.arrays.stacked import ArraySource
 from shardmill.sources.columns import choose_columns
-from shardmill.sources.folder import FolderSource, ImageSource
-from shardmill.sources.folder_checks import with_splits_compared
+from shardmill.sources.folders.checks import ignored_split_folders
+from shardmill.sources.folders.listing import FolderSource, ImageSource
+from shardmill.sources.folders.masks import check_masks_folder, with_paired_masks
+from shardmill.sources.labels.classes import given_classes
 from shardmill.sources.locate import NoImagesError, real_folder
 from shardmill.sources.manifest import Manifest, lay_out, manifest_of
-from shardmill.sources.masks import check_masks_folder, with_paired_masks
 from shardmill.sources.source import Part, Parts, Source
 from shardmill.sources.table import TableSource, with_files, with_joins, with_masks
 from shardmill.spec import Spec
@@ -82,9 +82,10 @@ def read_source(
         counts[at] = len(parts[at].table)
         _check_count(sources, counts)
     parts = with_paired_masks(sources[0], parts, remarks)
+    if sources[0].folder != sources[0].location:
+        remarks.warnings.extend(ignored_split_folders(parts[0], spec))
     implied = spec.model_copy(update=parts[0].implied)
     manifest = manifest_of(Parts(parts, spec.decimal), implied, known, remarks, bool(roles))
-    manifest = with_splits_compared(sources[0], parts[0], manifest)
     if spec.export_images:
         return _guard_export_folder(manifest, source, spec.export_images)
     return manifest

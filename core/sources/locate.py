@@ -21,7 +21,7 @@ from shardmill.tables.cells import Cells
 from shardmill.wording import composed, excerpt, quoted
 
 _IMAGE_FORMATS = "jpe?g|jpe|jfif|png|gif|bmp|webp|tiff?|ppm|pgm|pbm|pnm|avif|heic|heif|jp2|jxl"
-# Beside the usual formats these are mostly no samples, but depth maps, artwork or a camera's copies.
+# Beside the usual formats, these are mostly depth maps, artwork or a camera's copies.
 _RARE_IMAGE = re.compile(r"\.(hif|j2[ck]|jp[fx]|jls|pfm|psd|qoi|pcx|tga)\Z", re.IGNORECASE)
 # A decoder may read any file. These are only the ones that mark a table's cell as a path.
 _DECODED_FORMATS = (

@@ -20,11 +20,12 @@ from shardmill.model.blobs import LOOSE_FILES
 from shardmill.model.columns import CELL, COLUMN, PREPARED
 from shardmill.model.rows import ROW_SCHEMA, Listing, with_column
 from shardmill.sources import numbers, split_columns, splitting
-from shardmill.sources.agreement import disagreements
-from shardmill.sources.classes import given_classes
 from shardmill.sources.columns import Choices, choose_columns, label_cells
 from shardmill.sources.coordinates import stranded_coordinates
-from shardmill.sources.labels import LabelReader, Labels, Remedy
+from shardmill.sources.labels.agreement import compare_splits
+from shardmill.sources.labels.classes import given_classes
+from shardmill.sources.labels.columns import LabelColumns, Labels, Remedy
+from shardmill.sources.labels.reading import read_labels
 from shardmill.sources.layout import listed_features
 from shardmill.sources.lists import list_column
 from shardmill.sources.source import Part, Parts
@@ -108,8 +109,8 @@ def manifest_of(
         for name in choices.labels
     }
     optional = np.concatenate([_may_be_unlabelled(part) for part in parts.each])
-    reader = LabelReader(parts, label_columns, optional, given, known_classes, remarks, spec)
-    labels = reader.read(choices.label_type)
+    label = LabelColumns(parts, label_columns, optional, given, known_classes, remarks, spec)
+    labels = read_labels(label, choices.label_type)
     rows = _rows(parts, spec, choices, labels, remarks)
     # What a folder's layout says is no cell of the user's.
     for name in parts.main.names if keep_cells and not parts.main.listed else ():
@@ -118,8 +119,7 @@ def manifest_of(
         else:
             rows = rows.append_column(CELL + name, values)
     remarks.warnings.extend(split_columns.hint_at_unused(parts.main, choices.unused, spec))
-    vouched = {**known_classes, **(given or {})}
-    remarks.warnings.extend(disagreements(rows, parts, choices.label_type, labels.classes, vouched))
+    compare_splits(rows, label, choices.label_type, labels.classes)
     remarks.warnings.extend(stranded_coordinates(parts, choices.kept_as_numbers, spec))
     remarks.warnings.extend(_doubts(parts, choices))
     images = {part.split: {**LOOSE_FILES, **part.images} for part in parts.each}

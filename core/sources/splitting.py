@@ -36,6 +36,7 @@ SPLITS = {
     }.items()
     for spelling in spellings
 }
+UNLABELLED_SPLITS = ("test", "pred", "predict", "prediction", "unlabeled", "unlabelled")
 _MAX_FOLD = 999
 _MAX_BINS = 10
 _ROWS_PER_BIN = 10
@@ -90,7 +91,7 @@ def read_folds(parts: Parts, options: SplitOptions, splits: Cells, train_only: F
         raise DataError(
             f"{parts.place(at)}: the fold in {options.fold_column!r} is {excerpt(cell)}. Give a "
             f"whole number from 0 to {_MAX_FOLD}. If such rows are the test set, mark them so in "
-            f"a --split-column; if they are to be trained on in every fold, give --train-only {rule}."
+            f"a --split-column; to train on them in every fold, give --train-only {rule}."
         )
     return folds
 

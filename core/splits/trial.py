@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill import hashing
+from shardmill.format.class_counts import memberships
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits.assign import assign_splits, sorted_codes
@@ -61,27 +62,13 @@ def _choose(rows: pa.Table, label_type: str, count: int, seed: int) -> Values:
         keys.append(rows["label"].to_numpy())
     drawn = _evenly(np.lexsort((*keys, splits)), count)
     preferred = np.lexsort((luck, ~np.isin(np.arange(len(rows)), drawn)))
-    needed = _representatives(preferred, splits, *_memberships(rows, label_type))[:count]
+    needed = _representatives(preferred, splits, *memberships(rows))[:count]
     others = _evenly(drawn[~np.isin(drawn, needed)], count - len(needed))
     return np.sort(np.concatenate([needed, others]))
 
 
 def _evenly(values: Values, count: int) -> Values:
     return values[(2 * np.arange(count) + 1) * len(values) // (2 * count or 1)]
-
-
-def _memberships(rows: pa.Table, label_type: str) -> tuple[Values, Values]:
-    """Pairs rows with their classes. A row may have several, or none."""
-    labels = rows["label"].combine_chunks()
-    if label_type == "class":
-        labelled = np.flatnonzero(pc.is_valid(rows["label_name"]).to_numpy())
-        return labelled, labels.to_numpy()[labelled]
-    if label_type == "multi":
-        return pc.list_parent_indices(labels).to_numpy(), labels.flatten().to_numpy()
-    if label_type == "vector":
-        members, classes = np.nonzero(labels.flatten().to_numpy().reshape(len(rows), -1) > 0)
-        return members, classes
-    return np.empty(0, np.int64), np.empty(0, np.int64)
 
 
 def _representatives(preferred: Values, splits: Values, members: Values, classes: Values) -> Values:

@@ -41,7 +41,7 @@ class Heading:
             text = cells.trimmed(column)
             blank &= cells.is_empty(text)
             repeat &= cells.to_flags(pc.equal(text, name.strip()))
-        return np.logical_or(blank, repeat)
+        return np.asarray(blank | repeat)
 
     def over(self, columns: Sequence[Cells], left_out: Flags | None = None) -> Table:
         file = self.file

@@ -22,7 +22,7 @@ from shardmill.model.blobs import Blobs
 from shardmill.model.columns import LabelType
 from shardmill.model.rows import store_rows
 from shardmill.model.units import Unit, UnitHead
-from shardmill.sources.labels import Remedy
+from shardmill.sources.labels.columns import Remedy
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec, file_names
 from shardmill.spec.model import record_settings

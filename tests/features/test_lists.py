@@ -9,6 +9,7 @@ import pytest
 
 import shardmill as api
 from shardmill.errors import DataError, UsageError
+from shardmill.model.samples import Sample
 from shardmill.sources.loading import load_source
 from shardmill.spec import Spec
 from shardmill.tfrecord.example import encode_example, parse_example
@@ -52,7 +53,8 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def out(root):
-    assert build(write_rows(root / "all.json", COLUMNS), root / "out", **OPTIONS).warnings == ()
+    [warning] = build(write_rows(root / "all.json", COLUMNS), root / "out", **OPTIONS).warnings
+    assert "'boxes' seem to be pixel coordinates" in warning
     return root / "out"
 
 
@@ -74,7 +76,8 @@ def decoded(manifest):
     values = []
     for row in manifest.rows.to_pylist():
         if not (value := row["detail"]):
-            record = parse_example(encode_example(layout.encode(row, None, None, {}).items()))
+            encoded, _ = layout.encode(Sample(row=row), Spec().image_settings)
+            record = parse_example(encode_example(encoded.items()))
             assert layout.problem(record) is None
             value = np.asarray(field.feature.decode(field, record)).tolist()
         values.append(value)

@@ -10,7 +10,7 @@ from PIL import Image
 import shardmill
 from shardmill import Spec
 from shardmill.errors import DataError, UsageError
-from shardmill.sources.colours import given_colours
+from shardmill.sources.labels.colours import given_colours
 
 from support.builds import description
 from support.builds import shardmill as command

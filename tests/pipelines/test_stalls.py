@@ -14,7 +14,7 @@ from shardmill.model.blobs import Blobs
 from shardmill.model.fetch import load_rows
 from shardmill.pipelines.progress import watching
 from shardmill.pipelines.runners.engine_log import engine_log
-from shardmill.sources import arrays
+from shardmill.sources.arrays import files
 from shardmill.storage.local import LocalStorage
 from shardmill.transforms.stores import using_stores
 
@@ -71,7 +71,7 @@ def test_the_launchers_own_check_is_named_once(hang, tmp_path):
 
 def test_a_python_caller_hears_of_an_open_array_file(hang, tmp_path, caplog):
     np.savez(source := tmp_path / "a.npz", x=np.arange(4))
-    hang(arrays, "_open_data", source)
+    hang(files, "_open_data", source)
     reports = []
     result = build(source, tmp_path / "out", on_progress=reports.append)
     [warning] = naming(source, caplog.messages)

@@ -12,7 +12,7 @@ import shardmill
 from shardmill import DataError
 from shardmill.commit import decide
 from shardmill.model import fetch
-from shardmill.sources import arrays
+from shardmill.sources.arrays import files, stacked
 from shardmill.storage import storage_for
 from shardmill.storage.local import LocalStorage
 
@@ -69,9 +69,9 @@ def assert_holds(out, arrays):
 @pytest.mark.parametrize(
     ("name", "write", "moment", "replace"),
     [
-        ("a.npz", np.savez, (arrays, "_read_header", 2), shutil.copy2),
-        ("a", None, (arrays, "read_whole", 1), os.replace),
-        ("a.npz", np.savez_compressed, (arrays.ArrayFile, "unpacked", 1), os.replace),
+        ("a.npz", np.savez, (files, "_read_header", 2), shutil.copy2),
+        ("a", None, (stacked, "read_whole", 1), os.replace),
+        ("a.npz", np.savez_compressed, (files.ArrayFile, "unpacked", 1), os.replace),
         ("a.npz", np.savez, (fetch, "_read", 2), os.replace),
         ("a", None, (fetch, "_read", 2), shutil.copy2),
     ],

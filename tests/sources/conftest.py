@@ -1,8 +1,11 @@
+import re
+import shlex
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from shardmill.launch import cli, spec_flags
 from shardmill.sources.loading import check_source, read_source
 from shardmill.spec import Spec
 
@@ -36,6 +39,17 @@ class Desk:
         self.touch("a.jpg", "b.jpg", "c.jpg")
         self.write("table", content)
         return self.read("table", **options)
+
+    def typed(self, command):
+        """Reads what `shardmill plan COMMAND` would."""
+        words = shlex.split(command)
+        arguments = cli.make_parser().parse_args(["plan", *words])
+        return read_source(words[0], spec_flags.spec_from(arguments))
+
+    def follow(self, message, lead, earlier=""):
+        """Reads the last table again, with the options that a message gives after `lead`."""
+        options = re.search(rf"{lead}.*?((?:--[\w-]+ \S+? ?)+?)(?:[.;,](?: |$)|$)", message)[1]
+        return self.typed(f"{self.root / 'table'} {earlier} {options}")
 
     def columns(self, content, **options):
         return self.table(content, **options).rows.to_pydict()

@@ -5,7 +5,7 @@ import pytest
 
 import shardmill
 from shardmill import DataError, Spec
-from shardmill.sources.array_names import split_names
+from shardmill.sources.arrays.naming import split_names
 from shardmill.sources.loading import check_source, load_source
 
 from support.builds import build

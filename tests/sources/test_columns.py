@@ -112,3 +112,21 @@ def test_a_further_folder_needs_none_of_the_tables_options(desk):
     rows = desk.columns("n,p,q,site\na,0,1,s\n", source={"test": desk.root / "t"}, **options)
     assert (rows["label"], rows["group"]) == ([[0, 1], [-1, -1]], ["s", ""])
     assert rows["reason"] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "options", "advice"),
+    [
+        ("xmin,ymin", "12,40", {"resize": 64}, "Leave out --resize"),
+        ("nose_x,nose_y", "12,40", {"resize": 64, "fit": "stretch"}, "Leave out --resize"),
+        ("bbox", "1 2 30 40", {"resize": 64}, "Leave out --resize"),
+        ("cx,cy", "0.5,0.25", {"resize": 64, "fit": "crop"}, "--fit stretch"),
+        ("cx,cy", "0.5,0.25", {"resize": 64, "fit": "stretch"}, None),
+        ("xmin,ymin", "12,40", {}, None),
+        ("x,boxes", "12,3", {"resize": 64}, None),
+    ],
+)
+def test_coordinates_that_a_resize_leaves_behind(desk, header, row, options, advice):
+    content = f"image,label,{header}\na.jpg,cat,{row}\n"
+    warnings = desk.table(content, columns="all", **options).warnings
+    assert [advice in each for each in warnings] == [True] * bool(advice)

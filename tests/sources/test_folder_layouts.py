@@ -2,27 +2,17 @@
 
 import json
 import re
-import shlex
 import zipfile
 
 import pytest
 
 from shardmill.errors import DataError
-from shardmill.launch import cli, spec_flags
-from shardmill.sources.loading import read_source
 
 JPEG = b"\xff\xd8\xff\xe0"
 
 
 def placed(manifest):
     return {row["id"]: (row["split"], row["label_name"]) for row in manifest.rows.to_pylist()}
-
-
-def typed(command):
-    """Reads what `shardmill plan COMMAND` would."""
-    words = shlex.split(command)
-    arguments = cli.make_parser().parse_args(["plan", *words])
-    return read_source(words[0], spec_flags.spec_from(arguments))
 
 
 def only_warning(manifest):
@@ -177,7 +167,7 @@ def test_a_refusal_names_the_folder_to_give(desk):
     desk.touch("Pets/cat/1.jpg", "Pets/dog/1.jpg")
     with pytest.raises(DataError) as refusal:
         desk.read()
-    assert typed(re.search(r"such as (\S+),", str(refusal.value))[1]).classes == {
+    assert desk.typed(re.search(r"such as (\S+),", str(refusal.value))[1]).classes == {
         "cat": 0,
         "dog": 1,
     }
@@ -264,10 +254,10 @@ TABLES = {
     ),
     "one a split": (
         {
-            "train/_classes.csv": "filename, class\na.jpg, cat\n",
+            "train/_classes.csv": "filename, class\na.jpg, cat\nb.jpg, dog\n",
             "valid/_classes.csv": "filename, class\na.jpg, dog\n",
         },
-        {"train/a.jpg": (None, "cat"), "valid/a.jpg": ("val", "dog")},
+        {"train/a.jpg": (None, "cat"), "train/b.jpg": (None, "dog"), "valid/a.jpg": ("val", "dog")},
     ),
     "Roboflow": (
         {
@@ -291,12 +281,13 @@ def test_the_advice_for_tables_of_labels_leads_to_their_labels(desk, tables, exp
         desk.write(name, content)
     warning = desk.read().warnings[0]
     source, options = re.search(r"give (.*) as SOURCE(?:, with (.*?))?\. To", warning).groups("")
-    manifest = typed(f"{source} {options}")
+    manifest = desk.typed(f"{source} {options}")
     found = {r["path"]: (r["split"], r["label_name"]) for r in manifest.rows.to_pylist()}
     assert found == {str(desk.root / name): place for name, place in expected.items()}
     assert manifest.warnings == ()
     assert (
-        typed(f"{desk.root} {re.search(r'--label-type (class|none)', warning)[0]}").warnings == ()
+        desk.typed(f"{desk.root} {re.search(r'--label-type (class|none)', warning)[0]}").warnings
+        == ()
     )
 
 
@@ -304,7 +295,7 @@ def test_a_table_over_several_splits_is_joined(desk):
     desk.touch("train/a.jpg", "val/b.jpg")
     desk.write("labels.csv", "image,kind\na.jpg,cat\nb.jpg,cat\n")
     option = re.search(r"--join [^,]+", only_warning(desk.read()))[0]
-    manifest = typed(f"{desk.root} {option} --label-column kind")
+    manifest = desk.typed(f"{desk.root} {option} --label-column kind")
     assert placed(manifest) == {"train/a.jpg": ("train", "cat"), "val/b.jpg": ("val", "cat")}
     assert manifest.warnings == ()
 

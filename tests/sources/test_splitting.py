@@ -2,6 +2,8 @@ import pytest
 
 from shardmill.errors import DataError, UsageError
 from shardmill.model.rows import GROUP_SEPARATOR
+from shardmill.spec import Spec
+from shardmill.splits.assign import assign_splits
 
 HALVES = "train=0.5,val=0.5"
 
@@ -83,3 +85,62 @@ def test_an_unused_column_gets_a_hint_and_no_role(desk, column, flag):
 def test_no_group_hint_where_nothing_can_leak(desk):
     assert desk.table(table("patient_id", 1, 2), splits=HALVES).warnings == ()
     assert desk.table(table("patient_id", 1, 1), splits=HALVES, group="patient_id").warnings == ()
+
+
+@pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("1.0", "-1"), ("True", "False"), ("Y", "n")])
+@pytest.mark.parametrize(
+    ("name", "splits"),
+    [
+        ("is_train", ["train", "test"]),
+        ("is_training_img", ["train", "test"]),
+        ("Train", ["train", "test"]),
+        ("isValid", ["val", "train"]),
+        ("test_set", ["test", "train"]),
+        ("not_train", ["test", "train"]),
+    ],
+)
+def test_yes_and_no_mean_what_the_column_is_called(desk, name, splits, yes, no):
+    manifest = desk.table(table(name, yes, no), split_column=name)
+    assert (manifest.rows["split"].to_pylist(), manifest.warnings) == (splits, ())
+
+
+def test_an_unused_column_of_yes_and_no_is_pointed_out(desk):
+    [warning] = desk.table(table("is_valid", "False", "True")).warnings
+    assert desk.follow(warning, "To honour it").rows["split"].to_pylist() == ["train", "val"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "evidence"),
+    [
+        ("s", ["1", "1", "0"], "'1' is val (2 rows)"),
+        ("s", ["yes", "no"], "does not say to what"),
+        ("s", ["1", "1", "2"], "train is not the largest"),
+        ("is_train", ["1", "0", "2"], "more than yes and no"),
+        ("s", ["train", "Extra", "extra"], "differ only in case"),
+    ],
+)
+def test_a_doubtful_split_column(desk, name, cells, evidence):
+    [warning] = desk.table(table(name, *cells), split_column=name).warnings
+    assert evidence in warning
+
+
+def test_a_second_column_of_yes_and_no(desk):
+    content = table("is_val,is_test", "0,0", "1,0", "0,1")
+    [warning] = desk.table(content, split_column="is_val").warnings
+    assert "'is_test' is unused, and marks 1 row" in warning
+
+
+def test_only_an_unlabelled_source_may_share_a_group(desk):
+    desk.touch("a.jpg", "b.jpg", "c.jpg")
+    desk.write("train.csv", "image,label,site\na.jpg,x,1\nb.jpg,x,2\n")
+
+    def assigned(test):
+        options = {"group": "site", "splits": HALVES, "source": {"test": desk.write("t", test)}}
+        return assign_splits(desk.read("train.csv", **options), Spec(**options))
+
+    manifest = assigned("image,site\nc.jpg,1\n")
+    assert sorted(manifest.rows["split"].to_pylist()) == ["test", "train", "val"]
+    [warning] = manifest.warnings
+    assert "the unlabelled --source test shares '1'" in warning
+    with pytest.raises(DataError, match="more than one split"):
+        assigned("image,label,site\nc.jpg,x,1\n")

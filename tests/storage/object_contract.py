@@ -13,7 +13,7 @@ import traceback
 import numpy as np
 import pytest
 
-from shardmill.sources.arrays import find_arrays
+from shardmill.sources.arrays.files import find_arrays
 from shardmill.storage import FileTooLargeError, Span, lease, map_ahead, objects, pacing
 from shardmill.storage.protocol import LostLockError
 from shardmill.storage.streams import PART_BYTES

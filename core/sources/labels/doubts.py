@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 
 from shardmill.errors import UsageError
 from shardmill.features.precision import NUMBER
-from shardmill.sources import multilabel
+from shardmill.sources.labels import multilabel
 from shardmill.sources.locate import ImageNames
 from shardmill.sources.numbers import MISSING, whole_number
 from shardmill.wording import counted, quoted, words_of
@@ -61,9 +61,8 @@ def doubt_classes(
     if doubt := doubt_flags(column, cut) or _doubt_numbers(column, cut, has_header):
         return doubt
     several = multilabel.holding_several(sample, {*rows, *known})
-    if advice := _for_quantities(column, sample, is_unique) or (
-        is_unique and _for_texts(column, sample, several)
-    ):
+    as_text = _for_texts(column, sample, several) if is_unique else None
+    if advice := _for_quantities(column, sample, is_unique) or as_text:
         return f"{evidence} {advice} {_IF_CLASSES}"
     if several:
         return (

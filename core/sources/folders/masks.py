@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError, UsageError
-from shardmill.sources.folder_names import is_container, split_name
+from shardmill.sources.folders.mask_names import Pairing, named_as_masks, pair
+from shardmill.sources.folders.naming import is_container, split_name
 from shardmill.sources.locate import (
     as_paths,
     below,
@@ -18,7 +19,6 @@ from shardmill.sources.locate import (
     real_folder,
     require_utf8,
 )
-from shardmill.sources.mask_names import Pairing, named_as_masks, pair
 from shardmill.sources.source import Part, Source
 from shardmill.storage import paths, storage_for
 from shardmill.tables import cells

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError
-from shardmill.sources.folder_names import split_name
+from shardmill.sources.folders.naming import split_name
 from shardmill.sources.locate import as_paths, folders_of, stems_of
 from shardmill.sources.splitting import SPLITS
 from shardmill.storage import paths, storage_for

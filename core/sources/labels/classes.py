@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from shardmill.errors import DataError, UsageError
-from shardmill.sources.colours import given_colours
+from shardmill.sources.labels.colours import given_colours
 from shardmill.sources.numbers import whole_number
 from shardmill.spec import Spec
 from shardmill.storage import storage_for

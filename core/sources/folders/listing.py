@@ -8,14 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError
-from shardmill.sources import folder_checks, folder_names, masks, passed_over, splitting
-from shardmill.sources.captions import CAPTION, wants_captions, with_captions
-from shardmill.sources.classes import given_classes
+from shardmill.sources import splitting
 from shardmill.sources.columns import choose_image_column
-from shardmill.sources.folder_names import UNLABELLED_SPLITS, Place
+from shardmill.sources.folders import checks, masks, naming, passed_over
+from shardmill.sources.folders.captions import CAPTION, wants_captions, with_captions
+from shardmill.sources.folders.naming import Place
+from shardmill.sources.labels.classes import given_classes
 from shardmill.sources.locate import as_paths, below, is_hidden, require_utf8
 from shardmill.sources.source import Part, Source
-from shardmill.sources.splitting import SPLITS
+from shardmill.sources.splitting import SPLITS, UNLABELLED_SPLITS
 from shardmill.sources.table import find_images, read_table
 from shardmill.spec import Spec
 from shardmill.storage import paths, storage_for
@@ -85,11 +86,11 @@ class FolderSource(Source):
         places = _places(self, images)
         if doubt := self._doubt_of_masks(images):
             # That explains whatever is odd about the classes, unless they cannot be had at all.
-            folder_checks.check_classes(self, images, places, Remarks())
+            checks.check_classes(self, images, places, Remarks())
             remarks.warnings.append(doubt)
         else:
-            folder_checks.check_classes(self, images, places, remarks)
-        folder_checks.warn_of_empty_classes(self, places, remarks)
+            checks.check_classes(self, images, places, remarks)
+        checks.warn_of_empty_classes(self, places, remarks)
         table = _read_layout(self, images, places, remarks)
         others = passed_over.without_clutter(skipped)
         for file in [each for each in others if each.endswith(_VAL_ANNOTATIONS)]:
@@ -142,15 +143,15 @@ def _declared_classes(source: Source) -> set[str]:
 
 def _places(source: Source, images: Sequence[str]) -> dict[str, Place]:
     folders = {file.rpartition("/")[0] for file in images}
-    places = folder_names.places(folders, _declared_classes(source), source.split)
+    places = naming.places(folders, _declared_classes(source), source.split)
     labels = {place.label for place in places.values()} - {""}
     if source.split:
         return places
-    literal = folder_names.literal_places(folders)
+    literal = naming.literal_places(folders)
     if not labels and _asks_for_label(source.spec):
         return literal
     # A reading that rejects images, where the plain one does not, is no clear one.
-    is_labelled = folder_checks.labels_from_folders(source.spec)
+    is_labelled = checks.labels_from_folders(source.spec)
     if is_labelled and _has_strays(places) and not _has_strays(literal):
         return literal
     # With --masks, a lone folder is only the images' counterpart of the masks'.
@@ -201,7 +202,7 @@ def _read_layout(
 
 def _with_val_labels(source: Source, table: Table, file: str, remarks: Remarks) -> Table | None:
     """Labels the images below the file, if it gives each of them one of the folders' classes."""
-    if "label" not in table.columns or not folder_checks.labels_from_folders(source.spec):
+    if "label" not in table.columns or not checks.labels_from_folders(source.spec):
         return None
     location = paths.join(source.location, file)
     try:
@@ -210,9 +211,8 @@ def _with_val_labels(source: Source, table: Table, file: str, remarks: Remarks) 
         return None
     given = {row[0]: row[1] for row in map(str.split, lines.split("\n")) if len(row) > 1}
     images, labels = table.columns["image"], table.columns["label"]
-    in_val = cells.to_flags(pc.starts_with(images, f"{paths.parent(file)}/")) & cells.is_empty(
-        labels
-    )
+    is_below = cells.to_flags(pc.starts_with(images, f"{paths.parent(file)}/"))
+    in_val = is_below & cells.is_empty(labels)
     found = [given.get(paths.name(image), "") for image in images.filter(in_val).to_pylist()]
     if not found or not set(found) <= set(pc.unique(labels).to_pylist()) - {""}:
         return None
@@ -224,9 +224,9 @@ def _with_val_labels(source: Source, table: Table, file: str, remarks: Remarks) 
 def _with_folder_splits(source: Source, part: Part, remarks: Remarks) -> Part:
     """Keeps the split folders below one metadata file apart, unless it has a column for that."""
     table = part.table
-    if source.split or folder_checks.has_own_splits(table, source.spec):
+    if source.split or checks.has_own_splits(table, source.spec):
         return part
-    if (splits := folder_checks.split_folders(part.ids)) is None:
+    if (splits := checks.split_folders(part.ids)) is None:
         return part
     is_bare = np.ones(len(table), np.bool_)
     for name in set(table.names) - set(part.id_columns):

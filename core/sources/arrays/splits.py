@@ -16,10 +16,10 @@ from shardmill.errors import DataError, UsageError
 from shardmill.model.arrays import check_in_memory, check_types, is_storable
 from shardmill.model.blobs import ArrayRows, Blob, Row
 from shardmill.model.columns import LabelType
-from shardmill.sources.array_names import SplitNames, is_label, split_names
-from shardmill.sources.arrays import (
+from shardmill.sources.arrays.files import ArrayFile
+from shardmill.sources.arrays.naming import SplitNames, is_label, split_names
+from shardmill.sources.arrays.stacked import (
     POSITION,
-    ArrayFile,
     ArraySource,
     as_column,
     check_records,

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.images.header import sniff_format
-from shardmill.sources.captions import CAPTION, caption_files, wants_captions
-from shardmill.sources.folder_checks import chooses_splits
+from shardmill.sources.folders.captions import CAPTION, caption_files, wants_captions
+from shardmill.sources.folders.checks import chooses_splits
+from shardmill.sources.folders.unread_tables import TABLE_NAME, LabelTable, how_to_use, sort_tables
 from shardmill.sources.locate import (
     ImageNames,
     as_paths,
@@ -24,7 +25,6 @@ from shardmill.sources.locate import (
     stems_of,
 )
 from shardmill.sources.source import Source
-from shardmill.sources.unread_tables import TABLE_NAME, LabelTable, how_to_use, sort_tables
 from shardmill.storage import map_ahead, paths, storage_for
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells

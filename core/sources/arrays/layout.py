@@ -7,8 +7,8 @@ from shardmill.errors import UsageError
 from shardmill.features import Feature
 from shardmill.model.blobs import ARRAY
 from shardmill.model.rows import Listing
-from shardmill.sources.array_names import UNNAMED, is_label
-from shardmill.sources.array_splits import SplitRows
+from shardmill.sources.arrays.naming import UNNAMED, is_label
+from shardmill.sources.arrays.splits import SplitRows
 from shardmill.spec import Spec
 
 

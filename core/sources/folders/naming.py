@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from shardmill.sources.splitting import SPLITS
+from shardmill.sources.splitting import SPLITS, UNLABELLED_SPLITS
+from shardmill.wording import words_of
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+|[^\W0-9_a-zA-Z]+")
 _STRUCTURE = "images|imgs?|jpegimages|data|dataset|files"
 # These may well be a class beside others, as photos are beside sketches.
 _CONTENTS = "image|photos?|pictures?|pics|frames|samples|rgb|jpe?gs?|pngs?|set|leftimg8bit"
@@ -21,11 +21,8 @@ _NO_CLASS = re.compile(
 )
 _UNSORTED = {"unknown", "unlabeled", "unlabelled", "unsorted", "nolabel", "dummy", "all"}
 _HELD_OUT = ("eval", "evaluation", "dev", "holdout")
-_TO_PREDICT = ("pred", "predict", "prediction", "unlabeled", "unlabelled")
-_SPLIT_WORDS = SPLITS | {"trainval": "train"} | {name: name for name in _HELD_OUT + _TO_PREDICT}
+_SPLIT_WORDS = SPLITS | {"trainval": "train"} | {n: n for n in (*_HELD_OUT, *UNLABELLED_SPLITS)}
 _SPLIT_WORD = re.compile(rf"({'|'.join(_SPLIT_WORDS)})({_STRUCTURE}|{_CONTENTS})?")
-
-UNLABELLED_SPLITS = frozenset({"test", *_TO_PREDICT})
 
 
 class Place(NamedTuple):
@@ -49,18 +46,13 @@ class SplitName(NamedTuple):
     subject: tuple[str, ...]
 
 
-def words(name: str) -> list[str]:
-    """Parts a name at punctuation, capitals and digits."""
-    return [word.casefold() for word in _WORD.findall(name)]
-
-
 def is_container(name: str) -> bool:
     """Whether a name, such as `images`, says no more than that the folder holds files."""
-    return bool(_CONTAINER.fullmatch("".join(words(name))))
+    return bool(_CONTAINER.fullmatch("".join(words_of(name))))
 
 
 def split_name(name: str) -> SplitName | None:
-    found = [(word, _SPLIT_WORD.fullmatch(word)) for word in words(name)]
+    found = [(word, _SPLIT_WORD.fullmatch(word)) for word in words_of(name)]
     splits = [_SPLIT_WORDS[match[1]] for _, match in found if match]
     if len(splits) != 1:
         return None
@@ -92,7 +84,7 @@ def unlikely_classes(names: Collection[str]) -> list[str]:
     """Those that look like structure. A train is a vehicle, and `test` may face `control`."""
 
     def is_unlikely(name: str) -> bool:
-        parts, split = words(name), split_name(name)
+        parts, split = words_of(name), split_name(name)
         if split and not split.subject:
             is_held_out = parts in (["test"], ["val"], ["validation"]) and len(names) > 2
             return is_held_out or any(map(is_container, parts))

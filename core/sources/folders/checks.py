@@ -1,18 +1,15 @@
 """Asks whether anyone could have meant the classes and splits that folders give."""
 
-import dataclasses
-import difflib
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError
-from shardmill.sources import folder_names
-from shardmill.sources.folder_names import UNLABELLED_SPLITS, Place
+from shardmill.sources.folders import naming
+from shardmill.sources.folders.naming import Place
 from shardmill.sources.locate import folders_of, is_hidden, is_litter, real_folder
-from shardmill.sources.manifest import Manifest
 from shardmill.sources.source import Part, Source
 from shardmill.sources.splitting import SPLIT_COLUMNS, SPLITS
 from shardmill.spec import Spec
@@ -20,11 +17,10 @@ from shardmill.storage import paths, storage_for
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells
 from shardmill.tables.table import Remarks, Table
-from shardmill.wording import counted, first_few, folded, quoted
+from shardmill.wording import folded, quoted
 
 _LIST_THEM = "list the classes with --classes"
 _MOST_FOLDERS_TO_LIST = 20
-_MOST_HINTS = 5
 
 
 def labels_from_folders(spec: Spec) -> bool:
@@ -45,7 +41,7 @@ def check_classes(
         remarks.warnings.extend(_pooled_splits(source, places))
         return
     deep = [file for file in images if places[file.rpartition("/")[0]].is_deep]
-    if _is_unclear(places) and _is_unclear(folder_names.literal_places(places)):
+    if _is_unclear(places) and _is_unclear(naming.literal_places(places)):
         place = places[deep[0].rpartition("/")[0]]
         example = paths.join(folder, place.parent + place.label)
         raise DataError(
@@ -56,7 +52,7 @@ def check_classes(
         )
     if spec.classes is not None or set(classes) <= set(source.known_classes):
         return
-    if unlikely := folder_names.unlikely_classes(classes):
+    if unlikely := naming.unlikely_classes(classes):
         remarks.warnings.append(
             f"{folder}: the classes are the folders {quoted(classes)}, but {quoted(unlikely)} may "
             "only be how the files are arranged. Give the folder that holds the real classes as "
@@ -79,7 +75,7 @@ def check_classes(
 def _pooled_splits(source: Source, places: Mapping[str, Place]) -> Iterator[str]:
     if source.split or chooses_splits(source.spec) or any(each.split for each in places.values()):
         return
-    if alike := folder_names.split_like({name for each in places for name in each.split("/")}):
+    if alike := naming.split_like({name for each in places for name in each.split("/")}):
         yield (
             f"{source.location}: the folders {quoted(alike)} look like splits, but all go into "
             "train. Give the one for training as SOURCE and others with --source, or pool them "
@@ -123,78 +119,15 @@ def warn_of_empty_classes(source: Source, places: Mapping[str, Place], remarks: 
         )
 
 
-def with_splits_compared(source: Source, main: Part, manifest: Manifest) -> Manifest:
-    """Looks at the rows of SOURCE and of the further sources together."""
-    remarks = Remarks()
-    if source.folder != source.location:
-        remarks.warnings.extend(_ignored_split_folders(main, source.spec))
-    elif manifest.classes and manifest.rows["split"].null_count < len(manifest.rows):
-        _compare_splits(source, manifest, remarks)
-    notes, warnings = (*manifest.notes, *remarks.notes), (*manifest.warnings, *remarks.warnings)
-    return dataclasses.replace(manifest, notes=notes, warnings=warnings)
-
-
-def _compare_splits(source: Source, manifest: Manifest, remarks: Remarks) -> None:
-    spec, found = source.spec, _labels_by_split(manifest)
-    trained = found.get("train", set())
-    if trained and manifest.label_type == "class" and spec.classes is None:
-        for split, labels in sorted(found.items()):
-            if untrained := sorted(labels - trained - set(source.known_classes)):
-                remarks.warnings.append(_untrained(split, untrained, trained))
-    # A split that is given with --source has had its note.
-    unlabelled = [split for split, labels in found.items() if not (labels or split in spec.source)]
-    for split in sorted(unlabelled) if any(found.values()) else ():
-        text = f"{source.location}: the split {split!r} is unlabelled"
-        if split in UNLABELLED_SPLITS or spec.label_type:
-            remarks.notes.append(text)
-        else:
-            remarks.warnings.append(
-                f"{text}, so its label is -1. Sort its images into class folders, or give a table "
-                "of their labels with --source. If that is meant, give --label-type class."
-            )
-
-
-def _labels_by_split(manifest: Manifest) -> dict[str, set[str]]:
-    """Of labels that are no classes, only tells whether a split has any."""
-    rows = manifest.rows
-    names = rows["label_name"]
-    labels = (
-        names if manifest.label_type == "class" else pc.if_else(pc.is_valid(names), "any", None)
-    )
-    pairs = pa.table({"split": pc.fill_null(rows["split"], "train"), "label": labels})
-    usable = pairs.filter(pc.is_null(rows["reason"]))
-    found: dict[str, set[str]] = {}
-    for row in usable.group_by(["split", "label"], use_threads=False).aggregate([]).to_pylist():
-        found.setdefault(row["split"], set()).update(filter(None, [row["label"]]))
-    return found
-
-
-def _untrained(split: str, names: Sequence[str], trained: Collection[str]) -> str:
-    spelled = {folded(name): name for name in sorted(trained)}
-
-    def with_hint(name: str) -> str:
-        near = difflib.get_close_matches(folded(name), spelled, n=1, cutoff=0.8)
-        return f"{name!r} (train has {spelled[near[0]]!r})" if near else repr(name)
-
-    shown = first_few([*map(with_hint, names[:_MOST_HINTS]), *names[_MOST_HINTS:]], _MOST_HINTS)
-    return (
-        f"The split {split!r} has {counted(len(names), 'class', 'classes')} that train lacks: "
-        f"{shown}. Each takes a number, which can shift those of the others. Name the folders as "
-        f"in train or, if they are meant, {_LIST_THEM}."
-    )
-
-
 def split_folders(ids: Cells) -> Cells | None:
     """Gives the split that each relative path lies in, if the paths span several."""
     # Every path must have a split, so the first one rules out most tables.
     first = re.split(r"[/\\]", "".join(ids[:1].to_pylist()))
-    if not any(map(folder_names.split_name, first[:-1])):
+    if not any(map(naming.split_name, first[:-1])):
         return None
     folders = cells.Distinct(folders_of(pc.replace_substring(ids, "\\", "/")))
-    tidy = {
-        each: "/".join(parts) for each, parts in folder_names.own_endings(folders.values).items()
-    }
-    places = folder_names.places(tidy.values())
+    tidy = {each: "/".join(parts) for each, parts in naming.own_endings(folders.values).items()}
+    places = naming.places(tidy.values())
     splits = {place.split for place in places.values()}
     if "" in splits or len(splits) < 2:
         return None
@@ -208,7 +141,8 @@ def has_own_splits(table: Table, spec: Spec) -> bool:
     )
 
 
-def _ignored_split_folders(part: Part, spec: Spec) -> Iterator[str]:
+def ignored_split_folders(part: Part, spec: Spec) -> Iterator[str]:
+    """Yields a warning if a table's paths span the folders of splits, and nothing heeds that."""
     table = part.table
     if not part.image_column or has_own_splits(table, spec) or chooses_splits(spec):
         return

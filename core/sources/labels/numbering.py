@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from shardmill.sources.classes import NameList, as_json
+from shardmill.sources.labels.classes import NameList, as_json
 from shardmill.sources.numbers import whole_number
 from shardmill.wording import counted, folded
 

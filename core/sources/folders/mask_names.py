@@ -10,11 +10,11 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.sources.folder_names import is_container, own_endings, split_name, words
+from shardmill.sources.folders.naming import is_container, own_endings, split_name
 from shardmill.sources.locate import folders_of, stems_of, without_extensions
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells, Distinct, Flags
-from shardmill.wording import composed
+from shardmill.wording import composed, words_of
 
 Positions = npt.NDArray[np.int64]
 
@@ -161,7 +161,7 @@ def _names(files: Cells, folders: Distinct, home: Callable[[str], str | None]) -
 
 def _gist(name: str) -> str:
     """What a folder's name says, apart from whether it holds images or masks."""
-    parts = words(composed(name))
+    parts = words_of(composed(name))
     if whole := _MASK_WORD.fullmatch("".join(parts)):
         return whole[1]
     kept = (word for word in parts if not (is_container(word) or _MASK_WORD.fullmatch(word)))
@@ -170,7 +170,7 @@ def _gist(name: str) -> str:
 
 
 def _is_mask_folder(name: str) -> bool:
-    parts = [word for word in words(name) if not word.isdecimal()]
+    parts = [word for word in words_of(name) if not word.isdecimal()]
     # mask_on is a class, and seg_train a split.
     is_first = parts[:1] in (["masks"], ["labels"], ["annotations"], ["ann"], ["gt"])
     endings = ("".join(parts[at:]) for at in range(len(parts)))

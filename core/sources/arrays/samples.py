@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from shardmill.errors import DataError, ShardmillError, UsageError
 from shardmill.model.blobs import ARRAY, Files
-from shardmill.sources.array_names import NPY, are_samples, is_npy
-from shardmill.sources.arrays import ArraySource, check_image_options, named_arrays
+from shardmill.sources.arrays.naming import NPY, are_samples, is_npy
+from shardmill.sources.arrays.stacked import ArraySource, check_image_options, named_arrays
 from shardmill.sources.columns import choose_image_column
-from shardmill.sources.folder import FolderSource
+from shardmill.sources.folders.listing import FolderSource
 from shardmill.sources.locate import ImageNames
 from shardmill.sources.source import Part, Source
 from shardmill.sources.table import TableSource, find_images, read_table
