@@ -6,6 +6,7 @@ import re
 import pytest
 
 from shardmill.errors import DataError, UsageError
+from shardmill.format import staging
 from shardmill.format.class_counts import count_classes
 
 from support.builds import build, description, records_table, shardmill
@@ -269,12 +270,11 @@ def test_dropping_rows_is_not_advised_where_it_would_shift_the_names(photos, tmp
     assert names == {"0.jpg": "ant", "1.jpg": "bee", "2.jpg": "bee", "3.jpg": "cow"}
 
 
-def test_an_append_mends_counts_that_took_a_vector_for_one_class(photos, tmp_path):
+def test_an_append_mends_the_first_releases_counts(photos, tmp_path, monkeypatch):
     out = tmp_path / "out"
-    build(photos("rust,scab", "1,1", "0,0"), out, label_type="vector")
-    info = description(out)
-    info["splits"]["train"]["classes"] = {"rust": 2}
-    info["classes"][0]["records"], info["classes"][1]["records"] = 2, 0
-    (out / "dataset.json").write_text(json.dumps(info, indent=1))
+    with monkeypatch.context() as patch:
+        patch.setattr(staging, "count_classes", lambda rows: {0: len(rows)})
+        build(photos("rust,scab", "1,1", "0,0"), out, label_type="vector")
+    assert [each["records"] for each in description(out)["classes"]] == [2, 0]
     build(photos("rust,scab", "1,1", "0,0", "0,1"), out, label_type="vector", append=True)
     assert [each["records"] for each in description(out)["classes"]] == [1, 2]
