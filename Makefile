@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ENV := $(VENV)/.installed
+# Tests start hundreds of processes, and without bytecode each would compile shardmill again.
+unexport PYTHONDONTWRITEBYTECODE
 # These kill, starve and interrupt builds, which is too slow for make test.
 FAULT_TESTS := tests/pipelines/test_local_engine.py tests/read/test_commits.py
 FAULT_TESTS += $(addprefix tests/scheduling/test_,changing_sources.py damaged_state.py)
@@ -10,11 +12,16 @@ RACE_TESTS := tests/scheduling/test_races.py
 # So are these, with a build or a process a test: what was released, and our use of Beam.
 CONTRACT_TESTS := $(addprefix tests/compatibility/test_released_,datasets.py examples.py)
 CONTRACT_TESTS += $(addprefix tests/pipelines/test_,beam_internals.py engine_imports.py own_pipeline.py)
+# And these, which run whole builds again and again.
+BUILD_TESTS := $(addprefix tests/pipelines/test_,bad_input.py duplicates.py real_manifests.py same_bytes.py user_functions.py)
+BUILD_TESTS += $(addprefix tests/scheduling/test_,append.py reruns.py)
+BUILD_TESTS += tests/layouts/test_size_caps.py tests/storage/test_s3.py tests/test_examples.py
+SLOW_TESTS := $(FAULT_TESTS) $(RACE_TESTS) $(CONTRACT_TESTS) $(BUILD_TESTS)
 OLDEST_BEAM := $(shell sed -n 's/^ *"apache-beam>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 OLDEST_BEAM_TESTS := $(addprefix tests/pipelines/test_,main_job.py same_bytes.py own_pipeline.py beam_internals.py engine_imports.py)
 
 .PHONY: demo test test-faults test-races test-install test-kills test-interop test-oldest-beam test-runners
-.PHONY: test-contracts lint types layers clean bench
+.PHONY: test-builds test-contracts lint types layers clean bench
 
 $(ENV): pyproject.toml setup.py
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -25,7 +32,10 @@ demo: $(ENV)
 	$(BIN)/python examples/demo.py build/demo
 
 test: $(ENV)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(addprefix --ignore=,$(FAULT_TESTS) $(RACE_TESTS) $(CONTRACT_TESTS))
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(addprefix --ignore=,$(SLOW_TESTS))
+
+test-builds: $(ENV)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(BUILD_TESTS)
 
 test-faults: $(ENV)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FAULT_TESTS)
