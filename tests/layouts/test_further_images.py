@@ -170,6 +170,9 @@ def test_the_advice_for_a_jpeg_mask_gives_two_classes(built, tmp_path):
         "name, r, g, b\r\nvoid, 0, 0, 0\r\nroad 2, 128, 64, 128\r\n,,,\r\n",
         '\ufeff"name";"colour"\n"void";"#000000"\n"road 2";"#804080"',
         "# label:color_rgb:parts:actions\nvoid:0,0,0::\nroad 2:128,64,128::\n",
+        "name,color\nvoid,0,0,0\nroad 2,128,64,128",
+        "Our classes,,,\n,,,\nName,R,G,B,Remarks\nvoid,0.0,0.0,0.0,\nroad 2,128.0,64.0,128.0,new",
+        "sep=;\nid;class name;red;green;blue\n1;road 2;128;64;128\n0;void;0;0;0\n",
     ],
 )
 def test_colour_maps_as_people_write_them(tmp_path, text):
@@ -178,9 +181,17 @@ def test_colour_maps_as_people_write_them(tmp_path, text):
     assert found == ({"#000000": 0, "#804080": 1}, ("void", "road 2"))
 
 
+def test_a_colour_table_means_what_its_header_says(tmp_path):
+    (path := tmp_path / "classes.csv").write_text('b,g,r,name,id\n30,20,10,"sky, clear",2\n')
+    assert given_colours(Spec(classes=str(path))) == ({"#0a141e": 2}, ("0", "1", "sky, clear"))
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
+        ("name,r,g,b\na,0,0,0\nb,,1,1", "not in the line 'b,,1,1'"),
+        ("name,r,g,b,id\na,0,0,0,-1", "the line 'a,0,0,0,-1' has no class number"),
+        ("0,a,0,0,0\n1,b,1,1,1", "Add a first line that names the columns"),
         ("a,0,0,0\nb,1,1,1\nc,300,0,0", "not in the line 'c,300,0,0'"),
         ("a,0,0,0\nb,0,0,0", "gives the colour #000000 to 'a' and to 'b'"),
     ],
