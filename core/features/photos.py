@@ -403,7 +403,7 @@ def _conformed(picture: Picture, field: Field, settings: ImageSettings) -> Pictu
             f"{field.key!r} has {picture.shape[2]} channels here, and {field.shape[2]} in the "
             "first rows; give --channels 1, 3 or 4 to make them alike",
         )
-    if field.dtype in ("uint8", picture.pixels.dtype.name):
+    if field.dtype == "uint8" or field.dtype == picture.pixels.dtype:
         return picture
     if (pixels := images.conversion.exactly(picture.pixels, field.dtype)) is None:
         raise BadRowError(

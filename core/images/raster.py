@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Raster: TypeAlias = NDArray[Any]
 # What a file holds before it is made 8-bit and opaque: one to four channels of 8 or 16 bits.
 SourceRaster: TypeAlias = NDArray[np.uint8] | NDArray[np.uint16]
+# By type, since NumPy is slow to spell a dtype's name.
+_WHITES = {np.uint8: 255, np.uint16: 65535}
 
 
 class Bands(NamedTuple):
@@ -31,8 +33,7 @@ class Bands(NamedTuple):
     def of(cls, values: NDArray[Any]) -> "Bands":
         """For grey or RGB, either perhaps with alpha, that uses the whole range of its type."""
         count = values.shape[2]
-        white = {"uint8": 255, "uint16": 65535}.get(values.dtype.name)
-        return cls(values, 3 if count >= 3 else 1, count in (2, 4), white)
+        return cls(values, 3 if count >= 3 else 1, count in (2, 4), _WHITES.get(values.dtype.type))
 
 
 def with_channel_axis(array: NDArray[Any]) -> Raster:
