@@ -11,6 +11,7 @@ from pydantic import model_validator
 
 from shardmill.errors import BadRowError, UsageError, suggest
 from shardmill.features.base import (
+    TARGET_PREFIX,
     Context,
     Drawing,
     Feature,
@@ -24,7 +25,6 @@ from shardmill.features.base import (
     TfdsForm,
     shape_text,
 )
-from shardmill.features.layout import TARGET_PREFIX
 from shardmill.model.columns import COLUMN, FILE, PREPARED
 from shardmill.model.settings import ArrayShape, Names
 

@@ -34,6 +34,8 @@ Summary = Literal["photo", "numbers", "flags"]
 ParsedRecord = Mapping[str, "Values"]
 Decode = Callable[["Sample"], "Sample"]
 
+# Before the key of an array that a model learns to predict.
+TARGET_PREFIX = "out_"
 # Every subclass of `Feature` that has a `type` of its own, by that name.
 TYPES: dict[str, type[Feature]] = {}
 

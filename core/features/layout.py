@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING, Any
 import pydantic
 
 from shardmill.errors import DataError, UsageError
-from shardmill.features.base import TYPES, Feature, Field, Ingredients, ParsedRecord, Role, Summary
+from shardmill.features.base import (
+    TARGET_PREFIX,
+    TYPES,
+    Feature,
+    Field,
+    Ingredients,
+    ParsedRecord,
+    Role,
+    Summary,
+)
 from shardmill.features.masks import MaskFeature
 from shardmill.features.photos import ImageFeature
 from shardmill.features.pictures import EncodedFeature
@@ -23,8 +32,6 @@ if TYPE_CHECKING:
     from shardmill.images.annotations import Annotation
     from shardmill.images.losses import Loss
     from shardmill.images.picture import Picture
-
-TARGET_PREFIX = "out_"
 
 Pairing = Callable[[Mapping[str, Any]], tuple[Any, ...]]
 
