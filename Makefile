@@ -15,7 +15,8 @@ CONTRACT_TESTS += $(addprefix tests/pipelines/test_,beam_internals.py engine_imp
 # And these, which run whole builds again and again.
 BUILD_TESTS := $(addprefix tests/pipelines/test_,bad_input.py duplicates.py real_manifests.py same_bytes.py user_functions.py)
 BUILD_TESTS += $(addprefix tests/scheduling/test_,append.py reruns.py)
-BUILD_TESTS += tests/layouts/test_size_caps.py tests/storage/test_s3.py tests/test_examples.py
+BUILD_TESTS += $(addprefix tests/report/test_,command.py layouts.py) tests/exports/test_exporting.py
+BUILD_TESTS += tests/layouts tests/storage/test_s3.py tests/test_docs.py tests/test_examples.py
 SLOW_TESTS := $(FAULT_TESTS) $(RACE_TESTS) $(CONTRACT_TESTS) $(BUILD_TESTS)
 OLDEST_BEAM := $(shell sed -n 's/^ *"apache-beam>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 OLDEST_BEAM_TESTS := $(addprefix tests/pipelines/test_,main_job.py same_bytes.py own_pipeline.py beam_internals.py engine_imports.py)
