@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from shardmill.features.base import TARGET_PREFIX
 from shardmill.sources.splitting import SPLITS
 
 NPY = "npy"
@@ -42,7 +43,7 @@ def is_label(name: str) -> bool:
 
 def may_be_samples(names: Collection[str]) -> bool:
     """Whether most are numbered, and none is called as a record's target is."""
-    if any(is_label(name) or name.startswith("out_") for name in names):
+    if any(is_label(name) or name.startswith(TARGET_PREFIX) for name in names):
         return False
     return sum(bool(_NUMBERED.search(name)) for name in names) * 2 > len(names) > 1
 
