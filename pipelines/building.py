@@ -29,7 +29,9 @@ def build(
     decoder: Given | None = None,
     overwrite: bool = False,
     append: bool = False,
+    sync: bool = False,
     max_rejects: int | str = 0,
+    max_removed: int | str | None = None,
     strict: bool = False,
     workers: int | None = None,
     beam_options: Sequence[str] = (),
@@ -45,8 +47,10 @@ def build(
         transform: your `f(image, row) -> image`, or a list of them. It gets full-size, upright RGB
             pixels, before any resize. Text names one, as "FILE.py:NAME" or "MODULE:NAME".
         decoder: your `f(data, row) -> image`, which then reads every image file.
-        overwrite, append: what to do if `out` holds a different dataset. By default: refuse.
+        overwrite, append, sync: what to do if `out` holds a different dataset: replace it, add
+            the new rows, or add, change and remove rows until it matches. By default: refuse.
         max_rejects: how many bad rows to tolerate: a number, or a percentage such as "0.5%".
+        max_removed: how many records a sync may remove, in the same form; by default "50%".
         strict: fail, before anything is committed, on any warning about the dataset.
         workers: local worker processes; by default one for each core this process may use.
         beam_options: Beam's own flags, such as `["--runner=FlinkRunner"]`.
@@ -73,7 +77,7 @@ def build(
             from shardmill.spec import Spec
 
             functions, folder = Functions.of(transform, decoder), paths.absolute(out)
-            rules = overwrite, append, max_rejects, strict
+            rules = overwrite, append, max_rejects, strict, sync, max_removed
             job = Job(source, folder, spec or Spec(), functions, *rules)
             result = launch(job, runner, report if on_progress else None)
     except ShardmillError:

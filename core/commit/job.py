@@ -35,6 +35,8 @@ class Job:
     append: bool = False
     max_rejects: int | str = 0
     strict: bool = False
+    sync: bool = False
+    max_removed: int | str | None = None
     run: str = ""
     workers: int | None = None
     beam_shards: Mapping[str, int] | None = None
