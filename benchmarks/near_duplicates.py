@@ -17,7 +17,7 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 from shardmill.images.codec import decode_pixels
-from shardmill.report.likeness import LOOK, Looks, group_alike, look_of
+from shardmill.images.likeness import LOOK, Looks, group_alike, look_of
 
 Alteration = Callable[[Image.Image], Image.Image]
 

@@ -23,11 +23,12 @@ from shardmill.model.units import Slot, UnitHead
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits.assign import assign_splits
-from shardmill.splits.duplicates import digest_rows, handle_duplicates
+from shardmill.splits.duplicates import digest_rows, handle_duplicates, needs_content
 from shardmill.tfrecord.framing import FRAME_OVERHEAD
 from shardmill.wording import counted
 from shardmill.write.calls import decode_with
 from shardmill.write.counts import DEFAULT_FILE_BYTES
+from shardmill.write.looks import look_for
 from shardmill.write.plan import Plan, plan_shards
 from shardmill.write.records import serialize_sample
 
@@ -65,12 +66,8 @@ def with_beam_shards(job: Job) -> Job:
 
 
 def preview(manifest: Manifest, spec: Spec, functions: Functions) -> Preview:
-    """Reads only a sample of the images, unless `spec.duplicates` acts."""
-    if spec.duplicates != "report":
-        with _readable(manifest) as readable:
-            origins = digest_rows(readable.rows, readable.blobs)
-        manifest = handle_duplicates(manifest, origins, spec.duplicates)
-    manifest = assign_splits(manifest, spec)
+    """Reads only a sample of the images, unless their content decides the splits."""
+    manifest = placed(manifest, spec, functions)
     plan = plan_shards(manifest, spec)
     tried = _try_rows(manifest, plan, functions) if manifest.blobs.has_files else []
     if functions.in_order:
@@ -99,6 +96,19 @@ def preview(manifest: Manifest, spec: Spec, functions: Functions) -> Preview:
             objects=objects,
         )
     return Preview(plan, splits)
+
+
+def placed(manifest: Manifest, spec: Spec, functions: Functions) -> Manifest:
+    """The stages up to `AssignSplits`, in this process."""
+    if needs_content(manifest, spec):
+        contents = read_contents(manifest, spec, functions)
+        manifest = handle_duplicates(manifest, contents, spec)
+    return assign_splits(manifest, spec)
+
+
+def read_contents(manifest: Manifest, spec: Spec, functions: Functions) -> pa.Table:
+    with _readable(manifest) as readable:
+        return digest_rows(readable.rows, readable.blobs, look_for(spec, functions))
 
 
 def _record_bytes(manifest: Manifest, plan: Plan, tried: Sequence[Entry]) -> float:

@@ -41,6 +41,18 @@ def add_spec_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--spec", metavar="FILE", help="a YAML file of these options and `features`")
 
 
+def add_mode_flags(group: Any) -> None:
+    """What to do about a dataset that is there."""
+    group.add_argument("--overwrite", action="store_true", help="replace a different dataset")
+    group.add_argument("--append", action="store_true", help="add the rows that OUT lacks")
+    group.add_argument(
+        "--sync", action="store_true", help="add, change and remove rows until OUT matches SOURCE"
+    )
+    group.add_argument(
+        "--max-removed", metavar="N|P%", help="records that --sync may remove (default: 50%%)"
+    )
+
+
 def spec_from(arguments: argparse.Namespace) -> Spec:
     keys = documents.read_preset(arguments.preset) if arguments.preset else {}
     if arguments.spec:

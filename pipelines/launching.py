@@ -95,13 +95,14 @@ def _status(job: Job, base: Snapshot, now: Snapshot) -> Status:
         return "nothing_new" if job.append else "up_to_date"
     if base.data is None:
         return "built"
-    return "appended" if job.append else "overwritten"
+    return "appended" if job.append else "synced" if job.sync else "overwritten"
 
 
 def _result(job: Job, base: Snapshot, now: Snapshot, news: News) -> BuildResult:
     old, info, status = base.info, now.info, _status(job, base, now)
     assert info is not None
     kept = old.records if old and status != "overwritten" else 0
+    added = info.records - kept + news.removed
     known = {each.name for each in (old or info).classes}
     return BuildResult(
         status,
@@ -111,11 +112,16 @@ def _result(job: Job, base: Snapshot, now: Snapshot, news: News) -> BuildResult:
         rejected=info.rejected,
         splits={name: split.records for name, split in info.splits.items()},
         files=len(info.shards),
-        written=info.records - kept,
+        written=added + news.changed,
+        added=added,
+        changed=news.changed,
+        removed=news.removed,
+        merged=news.merged,
         reused=news.reused,
         vanished=news.vanished,
         new_classes=tuple(each.name for each in info.classes if each.name not in known),
         duplicates=info.duplicates.model_dump(),
+        near_duplicates=info.near_duplicates.model_dump() if info.near_duplicates else {},
         objects=info.objects.model_dump() if info.objects else {},
         warnings=(*news.warnings, *news.late_warnings),
     )

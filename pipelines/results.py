@@ -5,7 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Status = Literal[
-    "built", "overwritten", "appended", "up_to_date", "nothing_new", "submitted", "prepared"
+    "built",
+    "overwritten",
+    "appended",
+    "synced",
+    "up_to_date",
+    "nothing_new",
+    "submitted",
+    "prepared",
 ]
 
 
@@ -26,11 +33,14 @@ class BuildResult:
 
     Attributes:
         records, rejected, splits: the whole dataset's counts.
-        written: the records that this run added.
+        written: the records that this run made, which are those `added` and `changed`.
+        removed: the records that a sync took out.
+        merged: how many files fewer a sync has left, by merging small ones.
         reused: the rows that it took over from an interrupted run.
         vanished: the dataset's rows that an append no longer found in the source.
         job_id: the runner's name for a job that was submitted and not waited for.
         objects: the whole dataset's, as dataset.json counts them; empty if it has none.
+        near_duplicates: likewise; empty if they were not searched for.
     """
 
     status: Status
@@ -49,3 +59,8 @@ class BuildResult:
     job_id: str | None = None
     seconds: float = 0
     objects: Mapping[str, Any] = field(default_factory=dict)
+    added: int = 0
+    changed: int = 0
+    removed: int = 0
+    merged: int = 0
+    near_duplicates: Mapping[str, int] = field(default_factory=dict)

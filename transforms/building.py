@@ -18,7 +18,7 @@ from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.storage import paths
 from shardmill.transforms.commit import CommitDataset
-from shardmill.transforms.duplicates import FindDuplicates
+from shardmill.transforms.duplicates import FindDuplicatesOfJob
 from shardmill.transforms.manifests import AssignSplits, UnpackArrays
 from shardmill.transforms.planning import PlanShards, ResumeUnits
 from shardmill.transforms.plumbing import name_run, workspace_for
@@ -31,6 +31,7 @@ from shardmill.transforms.samples import (
 )
 from shardmill.transforms.stock_writing import WriteShardsWithBeam
 from shardmill.transforms.stores import using_stores
+from shardmill.transforms.syncing import SpliceShards
 from shardmill.transforms.upstream import Stage
 from shardmill.transforms.writing import WriteShards
 
@@ -55,14 +56,15 @@ class BuildDataset(Stage):
         decoder: Given | None = None,
         overwrite: bool = False,
         append: bool = False,
+        sync: bool = False,
         max_rejects: int | str = 0,
+        max_removed: int | str | None = None,
         strict: bool = False,
     ) -> None:
         super().__init__()
         functions, folder = Functions.of(transform, decoder), paths.absolute(out)
-        self._job = Job(
-            source, folder, spec or Spec(), functions, overwrite, append, max_rejects, strict
-        )
+        rules = overwrite, append, max_rejects, strict, sync, max_removed
+        self._job = Job(source, folder, spec or Spec(), functions, *rules)
 
     def display_data(self) -> dict[str, Any]:
         return _Start(self._job).display_data()
@@ -77,7 +79,7 @@ class BuildDataset(Stage):
         plan, units = (
             manifests
             | UnpackArrays(out)
-            | FindDuplicates(spec, out=out)
+            | FindDuplicatesOfJob(spec, out, job.functions, job.sync)
             | AssignSplits(spec)
             | PlanShards(spec, workers=job.workers, out=out)
         )
@@ -86,16 +88,17 @@ class BuildDataset(Stage):
             writer = WriteShards(out, plan, done, max_rejects=limit)
         else:
             writer = WriteShardsWithBeam(out, plan, spec, job.beam_shards, max_rejects=limit)
-        committed = (
+        shards = (
             units
             | "ReadRows" >> ReadImages()
             | _decoding(job)
             | ResizeImages(spec)
             | SerializeExamples(spec)
             | writer
-            | CommitDataset(out, plan)
         )
-        return (committed, unchanged) | beam.Flatten()
+        if job.sync:
+            plan, shards = shards | SpliceShards(out, plan)
+        return (shards | CommitDataset(out, plan), unchanged) | beam.Flatten()
 
     def _start(self, job: Job) -> beam.ParDo:
         return beam.ParDo(_Start(job))
@@ -138,12 +141,14 @@ class WriteDataset(Stage):
         decoder: Given | None = None,
         overwrite: bool = False,
         append: bool = False,
+        sync: bool = False,
         max_rejects: int | str = 0,
+        max_removed: int | str | None = None,
         strict: bool = False,
     ) -> None:
         super().__init__()
         functions, folder = Functions.of(transform, decoder), paths.absolute(out)
-        rules = overwrite, append, max_rejects, strict
+        rules = overwrite, append, max_rejects, strict, sync, max_removed
         self._job = Job(None, folder, spec or Spec(), functions, *rules)
         if self._job.spec.sharding == "beam":
             raise UsageError(
@@ -202,6 +207,7 @@ class _Start(beam.DoFn):
             "spec": job.spec.model_dump_json(exclude_unset=True),
             "overwrite": job.overwrite,
             "append": job.append,
+            "sync": job.sync,
             "max_rejects": str(job.max_rejects),
             "strict": job.strict,
         }

@@ -18,6 +18,7 @@ from shardmill.storage import paths
 from shardmill.write.pack import PackedShard
 from shardmill.write.plan import Plan
 from shardmill.write.receipts import Receipt
+from shardmill.write.regroup import Draft, Made
 
 if TYPE_CHECKING:
     Pair = tuple[beam.PCollection, beam.PCollection]
@@ -62,7 +63,8 @@ class ElementCoder(beam.coders.Coder):
         return 1000 + len(content or b"")
 
 
-for _type in (DatasetInfo, Manifest, PackedShard, Plan, Receipt, Record, Sample, StagedShard, Unit):
+_OF_ROWS = Manifest, Plan, Receipt, Record, Sample, Unit
+for _type in (*_OF_ROWS, DatasetInfo, Draft, Made, PackedShard, StagedShard):
     beam.coders.registry.register_coder(_type, ElementCoder)
 
 

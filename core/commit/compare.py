@@ -1,6 +1,5 @@
 """Compares a source and a spec with the dataset that is already there."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardmill import hashing
 from shardmill.features.inferred import covering
 from shardmill.format.entries import origins_of
 from shardmill.format.info import DatasetInfo, FunctionInfo
-from shardmill.format.published import Published
-from shardmill.format.workspace import Workspace
+from shardmill.format.published import Positions, Published
 from shardmill.model.fetch import (
     columns_to_load,
     contents_differ,
@@ -25,13 +22,14 @@ from shardmill.model.fetch import (
     with_copies,
 )
 from shardmill.model.samples import Origin
+from shardmill.sources.inheriting import model_dataset
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.spec.model import default_of, stored_form
 from shardmill.spec.options import FREE_ON_APPEND, IN_ROWS, STORED_IF_GIVEN, keys_with
+from shardmill.splits.known import BY_CELLS, PLACE_COLUMNS, match_rows, placed_otherwise
 from shardmill.wording import first_few
 
-_KEY = ["source", "id", "row_digest"]
 _BATCH_ROWS = 1 << 16
 _MAYBE_OUT_OF_MEMORY = (
     "Insufficient memory|Out of memory|decoder error -[29]|could not create decoder object"
@@ -41,13 +39,21 @@ _MAYBE_OUT_OF_MEMORY = (
 
 @dataclass(frozen=True)
 class RowChanges:
-    """The ids of the rows that differ. `mended` were rejects, and are not what they were."""
+    """The ids of the rows that differ.
+
+    Attributes:
+        mended: were rejects, and are not what they were.
+        misplaced: are in another split or fold than --splits-from has them in.
+        records: for each row, the position of the record that is still true to it, or -1.
+    """
 
     added: list[str]
     changed: list[str]
     mended: list[str]
     vanished: list[str]
+    misplaced: list[str]
     reordered: bool
+    records: Positions
 
 
 def spec_differences(info: DatasetInfo, spec: Spec, appending: bool) -> list[str]:
@@ -102,21 +108,15 @@ def layout_differences(info: DatasetInfo, manifest: Manifest, appending: bool) -
     return differences
 
 
-def compare_rows(
-    manifest: Manifest, published: Published, spec: Spec, workspace: Workspace
-) -> RowChanges:
+def compare_rows(manifest: Manifest, published: Published, spec: Spec, scratch: str) -> RowChanges:
     """Looks at sizes and times first, and reads only the files where those differ."""
-    columns = [*_KEY, "row", "stratum", *Origin._fields]
-    known = published.records(columns)
-    record_count = len(known)
-    if (rejects := published.rejects(columns)) is not None:
-        known = pa.concat_tables([known, rejects])
-    rows = manifest.rows
-    matches = match_rows(rows, known)
+    columns = [*BY_CELLS[0], "row", "stratum", *Origin._fields]
+    rows, known, record_count = manifest.rows, published.entries(columns), published.info.records
+    matches = match_rows(rows, known, BY_CELLS)
     matched = np.flatnonzero(matches >= 0)
     ours, theirs = rows.take(matched), known.take(matches[matched])
     differs = _differ(ours, theirs, "row_digest")
-    first_build = not published.info.appends
+    first_build = published.info.is_as_built
     if first_build and len(ours) == len(rows) == len(known):
         differs |= _differ(ours, theirs, "stratum") & ~differs.any()
         if manifest.label_type == "objects":
@@ -125,14 +125,24 @@ def compare_rows(
             is_record = matches[matched] < record_count
             now = ours["source_id"].to_numpy()[is_record]
             differs[is_record] |= now != numbers[matches[matched][is_record]]
-    differs[list(_changed_files(ours, theirs, manifest, workspace))] = True
+    differs[list(_changed_files(ours, theirs, manifest, scratch))] = True
     was_record = matches[matched] < record_count
+    is_misplaced = np.zeros(len(known), bool)
+    if spec.splits_from:
+        places = published.records(PLACE_COLUMNS)
+        is_misplaced[:record_count] = placed_otherwise(places, model_dataset(spec))
+    is_misplaced = is_misplaced[matches[matched]] & ~differs
+    is_true = was_record & ~differs & ~is_misplaced & pc.is_null(ours["reason"]).to_numpy()
+    records = np.full(len(rows), -1)
+    records[matched[is_true]] = matches[matched[is_true]]
     return RowChanges(
         added=rows["id"].filter(matches < 0).to_pylist(),
         changed=ours["id"].filter(differs & was_record).to_pylist(),
         mended=ours["id"].filter(differs & ~was_record).to_pylist(),
         vanished=known["id"].filter(~np.isin(np.arange(len(known)), matches)).to_pylist(),
+        misplaced=ours["id"].filter(is_misplaced).to_pylist(),
         reordered=first_build and not spec.shuffle and bool(_differ(ours, theirs, "row").any()),
+        records=records,
     )
 
 
@@ -146,37 +156,6 @@ def doubtful_rejects(published: Published) -> list[str]:
     return list(rejects["id"].filter(doubtful).to_pylist())
 
 
-def skip_known_rows(manifest: Manifest, published: Published) -> Manifest:
-    """Leaves the rows that are not records yet. Earlier rejects are among them."""
-    is_new = match_rows(manifest.rows, published.records(_KEY)) < 0
-    return dataclasses.replace(manifest, rows=manifest.rows.filter(is_new), published=published)
-
-
-def match_rows(rows: pa.Table, known: pa.Table) -> NDArray[Any]:
-    """Gives each row's position in `known`, or -1. Of rows with one id, equal ones pair first."""
-    matches = np.full(len(rows), -1)
-    free = np.ones(len(known), bool)
-    for columns in (_KEY, _KEY[:2]):
-        ours, theirs = np.flatnonzero(matches < 0), np.flatnonzero(free)
-        keys = _numbered(hashing.hash_rows(rows, columns)[ours])
-        known_keys = _numbered(hashing.hash_rows(known, columns)[theirs])
-        _, at, known_at = np.intersect1d(keys, known_keys, return_indices=True)
-        matches[ours[at]] = theirs[known_at]
-        free[theirs[known_at]] = False
-    return matches
-
-
-def _numbered(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """Makes equal hashes distinct, by adding how many came before."""
-    order = np.argsort(hashes, kind="stable")
-    ordered = hashes[order]
-    numbered = np.empty_like(hashes)
-    numbered[order] = ordered + (np.arange(len(hashes)) - np.searchsorted(ordered, ordered)).astype(
-        np.uint64
-    )
-    return numbered
-
-
 def _differ(ours: pa.Table, theirs: pa.Table, column: str) -> NDArray[Any]:
     left, right = ours[column], theirs[column]
     one_is_null = pc.not_equal(pc.is_null(left), pc.is_null(right))
@@ -184,9 +163,9 @@ def _differ(ours: pa.Table, theirs: pa.Table, column: str) -> NDArray[Any]:
 
 
 def _changed_files(
-    ours: pa.Table, theirs: pa.Table, manifest: Manifest, workspace: Workspace
+    ours: pa.Table, theirs: pa.Table, manifest: Manifest, folder: str
 ) -> Iterator[int]:
-    blobs, folder = manifest.blobs, workspace.arrays
+    blobs = manifest.blobs
     readable = functools.cache(lambda: unpacked(blobs, folder))
     for start in range(0, len(ours), _BATCH_ROWS):
         rows = columns_to_load(ours.slice(start, _BATCH_ROWS), blobs)

@@ -2,37 +2,50 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+
+import numpy as np
+import pyarrow as pa
 
 from shardmill.commit import compare
 from shardmill.commit.job import Job
 from shardmill.commit.journal import settle
 from shardmill.commit.publish import clear_failures
-from shardmill.errors import DataError, refuse_warnings
+from shardmill.errors import DataError, UsageError, refuse_warnings
 from shardmill.format import runs
 from shardmill.format.info import MANIFEST_STEP, DatasetInfo, FunctionInfo
 from shardmill.format.losses import loss_warnings
 from shardmill.format.ownership import recognize_files, recognize_side_files
-from shardmill.format.published import Published, UnreadableTableError, damaged_files
+from shardmill.format.published import Published, Remainder, UnreadableTableError, damaged_files
 from shardmill.format.snapshot import Replaced, Snapshot
 from shardmill.format.workspace import Workspace
 from shardmill.model.functions import Functions
 from shardmill.model.rows import Rows
 from shardmill.sources.containers.gathered import gather_rows
+from shardmill.sources.inheriting import with_inherited_splits
 from shardmill.sources.loading import load_source, spec_for
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
+from shardmill.splits.known import BY_CELLS, match_rows
+from shardmill.splits.near_duplicates import with_unseen_rows
 from shardmill.splits.trial import limit_rows
 from shardmill.storage import storage_for
 from shardmill.wording import counted, first_few
 from shardmill.write.calls import decode_with
-from shardmill.write.plan import Plan, plan_shards
+from shardmill.write.merging import has_files_to_merge
+from shardmill.write.plan import Plan, check_removals, plan_shards
 
 _RECORD_FILE = re.compile(r"[^.].*\.tfrec", re.IGNORECASE)
 # Up to here, comparing the rows takes less time than starting a job to do it.
 _FEW_ROWS = 20_000
+_STAY = "Published records stay; --sync removes them."
+_MISPLACED = "in another split or fold in --splits-from"
+_ANEW = (
+    "Put that back as it was, or give --overwrite to build the dataset anew; with --splits-from "
+    "and the same folder, its rows keep their splits."
+)
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,7 @@ class Decision:
 
     Attributes:
         vanished: the dataset's rows that an append no longer found in the source.
-        compared: for an append, all the source's rows, as they were compared.
+        compared, rows: for an append or a sync, all the source's rows, and how they differ.
     """
 
     has_work: bool
@@ -49,6 +62,7 @@ class Decision:
     warnings: tuple[str, ...] = ()
     vanished: int = 0
     compared: Manifest | None = None
+    rows: compare.RowChanges | None = None
 
 
 def start_job(job: Job) -> Manifest | DatasetInfo:
@@ -89,13 +103,13 @@ def decide(job: Job, base: Snapshot) -> Decision:
     published = Published(job.out, base.info)
     if differences := _evident_differences(job, published):
         return _overwrite(job, base, differences)
-    if job.append:
-        decision = _decide_append(job, published)
+    if job.builds_on_dataset:
+        decision = _decide_sync(job, published) if job.sync else _decide_append(job, published)
         if decision.compared and decision.compared.conflicts:
-            raise _cannot_append(job.out, decision.compared.conflicts)
+            raise _cannot_append_changes(job.out, decision.compared.conflicts)
         return decision if decision.has_work else _idle(job, decision, decision.compared, published)
     # Classes that appends brought are numbered in the order they came, which is no difference.
-    manifest = _load(job, published if published.info.appends else None)
+    manifest = _load(job, None if published.info.is_as_built else published)
     if differences := _row_differences(job, manifest, published):
         return _overwrite(job, base, differences)
     doubts = _described(compare.doubtful_rejects(published), "perhaps rejected for lack of memory")
@@ -111,7 +125,7 @@ def _idle(
     """A dataset that was built with warnings does not pass --strict by being there already."""
     if job.strict and manifest:
         info = published.info
-        losses = () if job.append else loss_warnings(info.conversions, info.records)
+        losses = () if job.builds_on_dataset else loss_warnings(info.conversions, info.records)
         refuse_warnings([*decision.warnings, *manifest.warnings, *losses])
     return decision
 
@@ -119,7 +133,7 @@ def _idle(
 def decide_early(job: Job, base: Snapshot) -> Decision | None:
     """For a launcher: refuses what the job would, as far as that is quick. None if it is not."""
     if base.info is None or base.info.records <= _FEW_ROWS:
-        return dataclasses.replace(decide(job, base), compared=None)
+        return dataclasses.replace(decide(job, base), compared=None, rows=None)
     differences = _evident_differences(job, Published(job.out, base.info))
     return _overwrite(job, base, differences) if differences else None
 
@@ -127,7 +141,8 @@ def decide_early(job: Job, base: Snapshot) -> Decision | None:
 def rows_to_write(job: Job, decision: Decision) -> Manifest:
     manifest = decision.compared or _load(job, None)
     if manifest.published:
-        manifest = compare.skip_known_rows(manifest, manifest.published)
+        rows = _unwritten_rows(job, manifest.rows, manifest.published, decision)
+        manifest = dataclasses.replace(manifest, rows=rows)
     return dataclasses.replace(
         manifest,
         replaces=decision.replaces,
@@ -135,6 +150,17 @@ def rows_to_write(job: Job, decision: Decision) -> Manifest:
         warnings=(*decision.warnings, *manifest.warnings),
         strict=job.strict,
     )
+
+
+def _unwritten_rows(job: Job, rows: pa.Table, dataset: Published, decision: Decision) -> pa.Table:
+    """Earlier rejects are among them."""
+    if job.sync and decision.rows:
+        is_wanted = decision.rows.records < 0
+    else:
+        is_wanted = match_rows(rows, dataset.records(BY_CELLS[0]), BY_CELLS) < 0
+    if job.spec.near_duplicates:
+        return with_unseen_rows(rows, is_wanted, dataset)
+    return rows.filter(is_wanted)
 
 
 def rows_to_append(job: Job) -> Manifest:
@@ -147,20 +173,72 @@ def rows_to_append(job: Job) -> Manifest:
 
 
 def _decide_append(job: Job, published: Published) -> Decision:
+    manifest, rows = _compared(job, published)
+    changed = (*_described(rows.changed, "changed"), *_described(rows.misplaced, _MISPLACED))
+    gone = _described(rows.vanished, "gone from the source")
+    return Decision(
+        has_work=_has_more(job, rows, published),
+        replaces=Replaced(published.info.generation),
+        warnings=(*(f"{text}. {_STAY}" for text in gone), *_lapsed_policies(job, published.info)),
+        vanished=len(rows.vanished),
+        compared=dataclasses.replace(manifest, published=published, conflicts=changed),
+        rows=rows,
+    )
+
+
+def _decide_sync(job: Job, published: Published) -> Decision:
+    manifest, rows = _compared(job, published)
+    info = published.info
+    leaving = np.setdiff1d(np.arange(info.records), rows.records)
+    remainder = Remainder(job.out, info, leaving, job.allowed_removals(info.records))
+    # Whatever the new rows turn out to be, they cannot stand in for more than their number.
+    check_removals(remainder, len(leaving) - int((rows.records < 0).sum()))
+    warnings = _check_exported_images(job, info) if len(leaving) else []
+    has_less = bool(len(leaving) or rows.vanished) or has_files_to_merge(info, job.spec)
+    return Decision(
+        has_work=has_less or _has_more(job, rows, published),
+        replaces=Replaced(info.generation),
+        warnings=(*warnings, *_lapsed_policies(job, info)),
+        compared=dataclasses.replace(manifest, published=remainder),
+        rows=rows,
+    )
+
+
+def _compared(job: Job, published: Published) -> tuple[Manifest, compare.RowChanges]:
     """Refuses if the source's rows would get another kind of record."""
     manifest = _load(job, published)
     if found := compare.layout_differences(published.info, manifest, appending=True):
-        raise _cannot_append(job.out, found)
-    rows = compare.compare_rows(manifest, published, job.spec, job.workspace)
-    changed = tuple(_described(rows.changed, "changed"))
-    gone = _described(rows.vanished, "gone from the source")
-    return Decision(
-        has_work=bool(rows.added or rows.mended or compare.doubtful_rejects(published)),
-        replaces=Replaced(published.info.generation),
-        warnings=tuple(f"{text}. Published records stay." for text in gone),
-        vanished=len(rows.vanished),
-        compared=dataclasses.replace(manifest, published=published, conflicts=changed),
-    )
+        raise _cannot_build_on(job, found)
+    return manifest, compare.compare_rows(manifest, published, job.spec, job.unpacking_folder)
+
+
+def _has_more(job: Job, rows: compare.RowChanges, published: Published) -> bool:
+    is_unsearched = job.spec.near_duplicates and not published.info.near_duplicates
+    return bool(rows.added or rows.mended or is_unsearched or compare.doubtful_rejects(published))
+
+
+def _lapsed_policies(job: Job, info: DatasetInfo) -> Iterator[str]:
+    """A forgotten flag would let in every copy that was kept out so far."""
+    for key in ("duplicates", "near_duplicates"):
+        was, flag = info.spec.get(key), "--" + key.replace("_", "-")
+        if was in ("together", "drop", "fail") and key not in job.spec.model_fields_set:
+            yield (
+                f"The dataset was made with {flag} {was} and this run is not, so copies can reach "
+                f"different splits. Give that again, or {flag} report."
+            )
+
+
+def _check_exported_images(job: Job, info: DatasetInfo) -> list[str]:
+    """Once a record is gone, nothing says any more which exported image was its own."""
+    was, now = info.spec.get("export_images"), job.spec.export_images
+    if was and not now:
+        raise UsageError(
+            f"The images of {job.out} were also saved with --export-images, where this sync would "
+            "leave some that are out of date. Give that folder again; if it is gone, give any."
+        )
+    if was and now and not storage_for(now).is_folder(now):
+        return [f"There is no folder {now}, so no image that was exported earlier is deleted."]
+    return []
 
 
 def plan_records(
@@ -173,7 +251,7 @@ def plan_records(
         steps: the user's own, which the records will pass.
     """
     old = manifest.published.info if manifest.published else None
-    spec = with_defaults(spec, source, old) if source else spec
+    spec = with_inherited_splits(with_defaults(spec, source, old) if source else spec)
     manifest = dataclasses.replace(manifest, functions=(*manifest.functions, *steps))
     warnings = _check_append(manifest, manifest.published, spec) if manifest.published else []
     manifest = dataclasses.replace(manifest, warnings=(*manifest.warnings, *warnings))
@@ -198,8 +276,10 @@ def _check_append(manifest: Manifest, published: Published, spec: Spec) -> list[
     if old.is_from_first_release and (names := [f.name for f in functions if f.is_step]):
         doubts.append(f"it does not say which steps made it, and these do now: {first_few(names)}")
         functions = [each for each in functions if not each.is_step]
-    if found := _other_making(old, spec, functions, appending=True) or conflicts:
+    if found := _other_making(old, spec, functions, appending=True):
         raise _cannot_append(published.folder, found)
+    if conflicts:
+        raise _cannot_append_changes(published.folder, conflicts)
     return [f"Make sure that the new records fit the dataset: {doubt}." for doubt in doubts]
 
 
@@ -212,7 +292,7 @@ def with_defaults(spec: Spec, source: str, old: DatasetInfo | None = None) -> Sp
 
 
 def _load(job: Job, published: Published | None) -> Manifest:
-    return load_for(job.source, job.spec, job.functions, job.workspace.arrays, [job.out], published)
+    return load_for(job.source, job.spec, job.functions, job.unpacking_folder, [job.out], published)
 
 
 def load_for(
@@ -251,12 +331,13 @@ def _overwrite(job: Job, base: Snapshot, differences: list[str]) -> Decision:
             f"{job.out} holds a trial, made with --limit, that differs:{_bullets(differences)}\n"
             "Nothing can be appended to a trial. Give --overwrite to replace it, or another folder."
         )
-    if job.append:
-        raise _cannot_append(job.out, differences)
+    if job.builds_on_dataset:
+        raise _cannot_build_on(job, differences)
     if not job.overwrite:
         raise DataError(
             f"{job.out} holds a different dataset:{_bullets(differences)}\n"
-            "Give --overwrite to replace it, --append to add the new rows, or another folder."
+            "Give --sync to bring its rows up to date, --append to add only the new ones, "
+            "--overwrite to replace it, or another folder."
         )
     assert base.info is not None
     if _damage(Published(job.out, base.info)):
@@ -269,8 +350,9 @@ def _overwrite(job: Job, base: Snapshot, differences: list[str]) -> Decision:
 def _evident_differences(job: Job, published: Published) -> list[str]:
     """Those that show without a look at any row."""
     functions, exports = FunctionInfo.of(job.functions), job.spec.export_images
-    found = _damage(published) or _other_making(published.info, job.spec, functions, job.append)
-    if exports and not job.append and not storage_for(exports).is_folder(exports):
+    appending = job.builds_on_dataset
+    found = _damage(published) or _other_making(published.info, job.spec, functions, appending)
+    if exports and not appending and not storage_for(exports).is_folder(exports):
         found.append(f"no images have been exported to {exports}")
     return found
 
@@ -287,12 +369,13 @@ def _row_differences(job: Job, manifest: Manifest, published: Published) -> list
     if found and job.overwrite:
         return found
     try:
-        rows = compare.compare_rows(manifest, published, job.spec, job.workspace)
+        rows = compare.compare_rows(manifest, published, job.spec, job.unpacking_folder)
     except UnreadableTableError as error:
         return [str(error)]
     found += _described(rows.added, "new")
     found += _described(rows.changed + rows.mended, "changed")
     found += _described(rows.vanished, "gone from the source")
+    found += _described(rows.misplaced, _MISPLACED)
     if rows.reordered and not (rows.added or rows.vanished):
         found.append("the rows are in another order")
     # Last, since it reads the whole dataset.
@@ -311,11 +394,21 @@ def _damage(published: Published, look_inside: bool = False) -> list[str]:
     return [*info.faults(), *found]
 
 
-def _cannot_append(out: str, differences: Sequence[str]) -> DataError:
+def _cannot_build_on(job: Job, differences: Sequence[str]) -> DataError:
+    if not job.sync:
+        return _cannot_append(job.out, differences)
     return DataError(
-        f"--append cannot add to the dataset in {out}:{_bullets(differences)}\n"
-        "Put that back as it was, or give --overwrite to build the dataset anew."
+        f"--sync cannot update the dataset in {job.out}:{_bullets(differences)}\n{_ANEW}"
     )
+
+
+def _cannot_append(out: str, differences: Sequence[str], fix: str = _ANEW) -> DataError:
+    return DataError(f"--append cannot add to the dataset in {out}:{_bullets(differences)}\n{fix}")
+
+
+def _cannot_append_changes(out: str, changes: Sequence[str]) -> DataError:
+    fix = "Give --sync instead, which also rewrites changed rows and removes those that are gone."
+    return _cannot_append(out, changes, fix)
 
 
 def _described(ids: list[str], state: str) -> list[str]:

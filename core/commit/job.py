@@ -15,6 +15,8 @@ from shardmill.spec import Spec
 from shardmill.storage import paths
 from shardmill.write.rejects import RejectLimit
 
+MODES = ("overwrite", "append", "sync")
+
 
 @dataclass(frozen=True)
 class Job:
@@ -22,6 +24,7 @@ class Job:
 
     Attributes:
         source: a path, or something in memory until the job is `prepared`.
+        scratch: where to unpack the source, if not in the workspace.
         run: the name of its folder in the workspace.
         workers: their number, if it is known and fixed.
         beam_shards: files per split, for Beam's own sharding.
@@ -37,19 +40,36 @@ class Job:
     strict: bool = False
     sync: bool = False
     max_removed: int | str | None = None
+    scratch: str | None = None
     run: str = ""
     workers: int | None = None
     beam_shards: Mapping[str, int] | None = None
 
     def __post_init__(self) -> None:
-        if self.overwrite and self.append:
-            raise UsageError("--overwrite and --append contradict each other. Give one.")
-        if self.append and self.spec.limit:
+        if len(modes := [f"--{mode}" for mode in MODES if getattr(self, mode)]) > 1:
+            raise UsageError(f"{modes[0]} and {modes[1]} contradict each other. Give one.")
+        if self.builds_on_dataset and self.spec.limit:
             raise UsageError(
-                "--limit makes a trial, which --append would mix into a dataset for good. "
-                "Leave out --append, and give the trial a folder of its own."
+                f"--limit makes a trial, which {modes[0]} would mix into a dataset for good. "
+                f"Leave out {modes[0]}, and give the trial a folder of its own."
             )
+        if self.max_removed is not None and not self.sync:
+            raise UsageError("--max-removed does nothing by itself. Add --sync.")
         RejectLimit.parse(self.max_rejects)
+        self.allowed_removals(0)
+
+    @property
+    def builds_on_dataset(self) -> bool:
+        """Whether the records that are there stay, as far as they are still true."""
+        return self.append or self.sync
+
+    def allowed_removals(self, records: int) -> int:
+        limit = "50%" if self.max_removed is None else self.max_removed
+        return RejectLimit.parse(limit, "--max-removed").allowed(records)
+
+    @property
+    def unpacking_folder(self) -> str:
+        return self.scratch or self.workspace.arrays
 
     @property
     def workspace(self) -> Workspace:

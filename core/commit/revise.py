@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from itertools import chain
@@ -11,12 +11,14 @@ from typing import Any, Self
 import pyarrow as pa
 
 from shardmill import hashing
+from shardmill.commit.departures import forget_exported_images, warn_of_moves, without_shards
 from shardmill.commit.exports import carry_exports
 from shardmill.commit.journal import attempts, settle
 from shardmill.commit.publish import publish, remove_report
 from shardmill.errors import DataError, refuse_warnings
 from shardmill.format import runs
 from shardmill.format.info import (
+    MIXED,
     ClassInfo,
     DatasetInfo,
     FileInfo,
@@ -25,7 +27,7 @@ from shardmill.format.info import (
     SplitInfo,
 )
 from shardmill.format.losses import add_up, is_harmful, loss_warnings
-from shardmill.format.objects import RECORD_COLUMNS, REJECTED, account_for_objects
+from shardmill.format.objects import RECORD_COLUMNS, REJECTED, account_for_objects, count_given
 from shardmill.format.published import Published, read_tables
 from shardmill.format.snapshot import Replaced, Snapshot
 from shardmill.format.staging import StagedFile, StagedShard, stage_file
@@ -33,7 +35,7 @@ from shardmill.format.workspace import News, Workspace
 from shardmill.images.libraries import codec_versions
 from shardmill.spec.model import stored_form
 from shardmill.splits.assign import ALGORITHM_VERSION
-from shardmill.splits.duplicates import stage_duplicates
+from shardmill.splits.duplicates import stage_duplicates, stage_near_duplicates
 from shardmill.wording import first_few
 from shardmill.write.plan import Plan, split_order
 from shardmill.write.rejects import stage_rejects
@@ -43,7 +45,8 @@ from shardmill.write.rejects import stage_rejects
 class Revision:
     """Keeps these shards and adds those, on top of one generation.
 
-    A build, an overwrite and an append differ only in what they keep and what they replace.
+    A build, an overwrite, an append and a sync differ only in what they keep and what they
+    replace. A sync keeps all but the shards that it has `dropped`.
     """
 
     replaces: Replaced
@@ -63,10 +66,14 @@ class Revision:
         return self.replaces.generation + 1
 
     @property
+    def dropped(self) -> frozenset[str]:
+        return self.plan.sync.dropped if self.plan.sync else frozenset()
+
+    @property
     def spec(self) -> dict[str, Any]:
         """A key that an append changed is true of only some of the files, so it matches no spec."""
         old, spec = self.kept.spec if self.kept else {}, stored_form(self.plan.spec)
-        return {key: now if old.get(key, now) == now else "(mixed)" for key, now in spec.items()}
+        return {key: now if old.get(key, now) == now else MIXED for key, now in spec.items()}
 
     def applies_to(self, base: Snapshot) -> bool:
         has_its_shards = not self.kept or _contents(base.info) == _contents(self.kept)
@@ -75,9 +82,10 @@ class Revision:
     def led_to(self, info: DatasetInfo) -> bool:
         """Whether this very commit has been made, by another attempt or by another run like it."""
         plan, ours = self.plan, {_identity(shard.info.file, shard.info) for shard in self.added}
+        kept = {each for each in _contents(self.kept) if each[0] not in self.dropped}
         return (
             (info.generation, info.records + info.rejected) == (self.generation, plan.dataset_rows)
-            and _contents(info) == ours | _contents(self.kept)
+            and _contents(info) == ours | kept
             and info.class_numbers == plan.classes
             and (info.spec, tuple(info.functions)) == (self.spec, plan.functions)
         )
@@ -118,17 +126,27 @@ def _commit_onto(base: Snapshot, revision: Revision) -> Snapshot:
         _require_whole(base)
         # The plan may have seen it in the middle of a commit, with files where they were staged.
         assert old is not None
-        revision = dataclasses.replace(revision, kept=Published(workspace.out, old).recounted())
+        kept = Published(workspace.out, old).recounted()
+        if revision.dropped:
+            kept = without_shards(Published(workspace.out, kept), revision.dropped)
+        revision = dataclasses.replace(revision, kept=kept)
     info, staged = _describe(revision, workspace)
-    warnings = _new_loss_warnings(revision, info)
+    tables = _tables(info.splits, staged)
+    warnings = _new_loss_warnings(old if revision.kept else None, info)
     if old:
-        info, dropped = carry_exports(old, info, staged, workspace)
-        warnings += dropped
+        info, lost_exports = carry_exports(old, info, staged, workspace)
+        warnings += lost_exports
+        if not revision.kept:
+            warnings += warn_of_moves(Published(workspace.out, old), tables)
+        elif emptied := [name for name in old.splits if name not in info.splits]:
+            warnings.append(f"No record is left in {first_few(emptied)}.")
     if revision.plan.strict:
         refuse_warnings(warnings)
     _warn(warnings, workspace)
-    # First, so that no kill leaves the old dataset's report beside the new one.
+    # First, so that no kill leaves what shows the old records beside the new ones.
     remove_report(base)
+    if old and revision.plan.spec.export_images and base.is_settled():
+        forget_exported_images(revision.plan, Published(workspace.out, old), tables)
     return publish(info, staged, base, revision.replaces)
 
 
@@ -140,11 +158,14 @@ def _require_whole(settled: Snapshot) -> None:
         )
 
 
-def _new_loss_warnings(revision: Revision, info: DatasetInfo) -> list[str]:
-    """An append does not repeat those to which it has added nothing."""
-    old = revision.kept
-    known = [each for each in old.conversions if is_harmful(each, old.records)] if old else []
-    return [*loss_warnings((each for each in info.conversions if each not in known), info.records)]
+def _new_loss_warnings(old: DatasetInfo | None, info: DatasetInfo) -> list[str]:
+    """An append or a sync does not repeat those to which it has added nothing."""
+    harmful = [each for each in old.conversions if is_harmful(each, old.records)] if old else []
+    known = {(each.key, each.kind): each.records for each in harmful}
+    grown = (
+        each for each in info.conversions if each.records > known.get((each.key, each.kind), 0)
+    )
+    return [*loss_warnings(grown, info.records)]
 
 
 def _warn(warnings: Sequence[str], workspace: Workspace) -> None:
@@ -164,22 +185,22 @@ def _identity(name: str, shard: ShardInfo) -> tuple[str, ...]:
 def _describe(revision: Revision, workspace: Workspace) -> tuple[DatasetInfo, dict[str, str]]:
     plan, old, shards = revision.plan, revision.kept, revision.added
     rejects, side_files = stage_rejects(workspace)
-    written, rejected = sum(shard.info.records for shard in shards), len(rejects)
-    if written + rejected != plan.rows + len(plan.rejects):
+    splits, rows = _splits(revision), plan.rows + len(plan.rejects)
+    records, rejected = sum(split.records for split in splits.values()), len(rejects)
+    if lost := plan.dataset_rows - records - rejected:
         raise DataError(
-            f"{plan.rows + len(plan.rejects):,} rows went in, but {written:,} records and "
+            f"{rows:,} rows went in, but {rows - rejected - lost:,} records and "
             f"{rejected:,} rejects came out, so nothing was committed. Between PlanShards and "
             "WriteShards, mark a row as a reject instead of dropping it, "
             'with sample.rejected(shardmill.Reject("why")).'
         )
     staged = {name: place for shard in shards for name, place in shard.staged.items()}
-    splits = _splits(revision)
-    tables = [
-        shard.table.model_copy(update={"file": staged.get(shard.table.file, shard.table.file)})
-        for split in splits.values()
-        for shard in split.shards
-    ]
+    tables = _tables(splits, staged)
     duplicates, listing = stage_duplicates(tables, plan.label_type, workspace)
+    near_duplicates = None
+    if plan.likeness:
+        found = stage_near_duplicates(plan.likeness, tables, rejects, plan.label_type, workspace)
+        near_duplicates, listing = found[0], [*listing, *found[1]]
     objects, object_files = _stage_objects(revision, tables, rejects, workspace)
     side_files += [*listing, *object_files]
     source_sum = sum(shard.source_sum for shard in shards)
@@ -189,7 +210,7 @@ def _describe(revision: Revision, workspace: Workspace) -> tuple[DatasetInfo, di
         format_version=plan.layout.format_version,
         generation=revision.generation,
         compression="gzip" if plan.spec.gzip else "none",
-        records=sum(split.records for split in splits.values()),
+        records=records,
         rejected=rejected,
         reencoded=sum(shard.reencoded for shard in shards) + (old.reencoded if old else 0),
         features=features,
@@ -204,10 +225,12 @@ def _describe(revision: Revision, workspace: Workspace) -> tuple[DatasetInfo, di
         ],
         splits=splits,
         duplicates=duplicates,
+        near_duplicates=near_duplicates,
         objects=objects,
         conversions=add_up(chain(old.conversions if old else (), *(s.losses for s in shards))),
         side_files=[file.info for file in side_files],
-        appends=old.appends + 1 if old else 0,
+        appends=old.appends + (not revision.dropped) if old else 0,
+        syncs=old.syncs + bool(revision.dropped) if old else 0,
         spec=spec,
         functions=list(plan.functions),
         fingerprints={
@@ -225,6 +248,12 @@ def _describe(revision: Revision, workspace: Workspace) -> tuple[DatasetInfo, di
     return info, staged | {file.info.file: file.staged for file in side_files}
 
 
+def _tables(splits: Mapping[str, SplitInfo], staged: Mapping[str, str]) -> list[FileInfo]:
+    """The records tables, by where they lie."""
+    tables = (shard.table for split in splits.values() for shard in split.shards)
+    return [each.model_copy(update={"file": staged.get(each.file, each.file)}) for each in tables]
+
+
 def _stage_objects(
     revision: Revision, tables: Sequence[FileInfo], rejects: pa.Table, workspace: Workspace
 ) -> tuple[ObjectCounts | None, list[StagedFile]]:
@@ -233,6 +262,8 @@ def _stage_objects(
         return None, []
     # An append has read the earlier rejects again.
     given = plan.objects + (old.given - old.dropped.get(REJECTED, 0) if old else 0)
+    if plan.sync:
+        given -= count_given(plan.sync.dataset.departing(RECORD_COLUMNS))
     records = read_tables(workspace.out, tables, RECORD_COLUMNS)
     counts, files = account_for_objects(given, records, rejects, plan.classes)
     dropped = sum(counts.dropped.values())
@@ -250,7 +281,7 @@ def _stage_objects(
 
 
 def _splits(revision: Revision) -> dict[str, SplitInfo]:
-    """The kept splits, if any, with the new shards after theirs."""
+    """The kept splits, if any, with the new shards among theirs."""
     plan, old, shards = revision.plan, revision.kept.splits if revision.kept else {}, revision.added
     class_names = {number: name for name, number in plan.classes.items()}
     splits = {}
@@ -263,6 +294,6 @@ def _splits(revision: Revision) -> dict[str, SplitInfo]:
         splits[name] = SplitInfo(
             records=sum(file.records for file in files),
             classes={each: classes[each] for each in plan.classes if each in classes},
-            shards=files,
+            shards=sorted(files, key=lambda file: file.index),
         )
     return splits

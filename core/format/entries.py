@@ -42,9 +42,8 @@ _FROM_SAMPLE = {
     "path": pa.large_string(),
 }
 _OF_OBJECTS = {"source_id": pa.int64(), "object_changes": pa.string()}
-# Losses are counted in dataset.json, and are in neither table.
 NOT_OF_REJECTS = ["length", "reencoded", "losses"]
-NOT_OF_RECORDS = ["reason", "detail", "path", "losses"]
+NOT_OF_RECORDS = ["reason", "detail", "path"]
 
 
 def entry_schema(label_type: LabelKind) -> pa.Schema:

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 # The roles of steps in the user's own pipeline: after the plan, and before it.
 STEP, MANIFEST_STEP = "step", "manifest step"
+# In the stored spec, the value of a key that is true of only some of the files.
+MIXED = "(mixed)"
+_LEFT_OUT_IF_EMPTY = ["conversions", "exports", "functions", "near_duplicates", "objects"]
+_LEFT_OUT_IF_EMPTY += ["pending_renames", "syncs"]
 
 
 class DamagedDescriptionError(DataError):
@@ -73,6 +77,12 @@ class DuplicateCounts(_Model):
     records: int = 0
     conflicting_labels: int = 0
     across_splits: int = 0
+
+
+class NearDuplicateCounts(DuplicateCounts):
+    """The same for images that look alike, among the records that could be `searched`."""
+
+    searched: int
 
 
 class ObjectCounts(_Model):
@@ -141,12 +151,14 @@ class DatasetInfo(_Model):
     classes: list[ClassInfo]
     splits: dict[str, SplitInfo]
     duplicates: DuplicateCounts = DuplicateCounts()
+    near_duplicates: NearDuplicateCounts | None = None
     objects: ObjectCounts | None = None
     conversions: list[Tally] = []
     side_files: list[FileInfo] = []
     # The exports that are on, each with the names of its side files.
     exports: dict[str, list[RelativePath]] = {}
     appends: int = 0
+    syncs: int = 0
     spec: dict[str, Any]
     functions: list[FunctionInfo] = []
     fingerprints: dict[str, str]
@@ -168,6 +180,11 @@ class DatasetInfo(_Model):
     @property
     def is_from_first_release(self) -> bool:
         return "description" not in self.fingerprints
+
+    @property
+    def is_as_built(self) -> bool:
+        """Whether one run wrote all of it."""
+        return not (self.appends or self.syncs)
 
     @property
     def shards(self) -> list[ShardInfo]:
@@ -234,7 +251,7 @@ class DatasetInfo(_Model):
 
     def to_bytes(self) -> bytes:
         keys = self.model_dump(mode="json")
-        for key in ("conversions", "exports", "functions", "objects", "pending_renames"):
+        for key in _LEFT_OUT_IF_EMPTY:
             if not keys[key]:
                 del keys[key]
         return json.dumps(keys, indent=1, ensure_ascii=False).encode() + b"\n"

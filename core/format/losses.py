@@ -87,6 +87,8 @@ def losses_cell(losses: Losses) -> str | None:
 
 
 def count_losses(entries: pa.Table) -> list[Tally]:
+    if "losses" not in entries.column_names:
+        return []
     harmed = entries.select(["id", "losses"]).filter(pc.is_valid(entries["losses"]))
     groups = harmed.group_by("losses").aggregate([("id", "count"), ("id", "min")])
     return add_up(

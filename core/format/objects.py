@@ -56,6 +56,12 @@ def account_for_objects(
     return Account(counts, {names.LABEL_MAP: label_map(classes), names.OBJECTS: listing})
 
 
+def count_given(records: pa.Table) -> int:
+    """The objects that the source gave for these records."""
+    dropped = sum(line["outcome"] == "dropped" for line in _of_records(records))
+    return sum(count_objects(records).values()) + dropped
+
+
 def label_map(classes: Mapping[str, int]) -> bytes:
     """The classes as the Object Detection API reads them."""
     return "".join(

@@ -18,6 +18,7 @@ _TFDS_INFO, _TFDS_FEATURES = "dataset_info.json", "features.json"
 _MARKS = {
     **dict.fromkeys(names.FAILURE_LISTINGS, csv_bytes(names.REJECTS_COLUMNS, [])),
     names.DUPLICATES: csv_bytes(names.DUPLICATES_COLUMNS, []),
+    names.NEAR_DUPLICATES: csv_bytes(names.DUPLICATES_COLUMNS, []),
     names.OBJECTS: csv_bytes(names.OBJECTS_COLUMNS, []),
     names.REPORT: names.REPORT_START,
     _TFDS_INFO: b'{\n "name": "shardmill",',
@@ -68,9 +69,10 @@ def recognize_side_files(workspace: Workspace) -> Iterator[str]:
     yield from (name for name in (names.REJECTS, names.DUPLICATES) if is_marked(name, workspace))
     if _first_cell(_read(names.REJECTS_TABLE, workspace), "reason"):
         yield names.REJECTS_TABLE
-    # A label map has no room for a mark, and is never written without the other.
-    if is_marked(names.OBJECTS, workspace):
-        yield from (names.OBJECTS, names.LABEL_MAP)
+    # The second of each has no mark, and is never written without the first.
+    for pair in ((names.OBJECTS, names.LABEL_MAP), (names.NEAR_DUPLICATES, names.LOOKS)):
+        if is_marked(pair[0], workspace):
+            yield from pair
     if is_marked(_TFDS_INFO, workspace):
         yield from _tfds_files(workspace)
 

@@ -1,11 +1,15 @@
 """A committed dataset, and the tables that say what is in it."""
 
 import contextlib
+import io
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
 from shardmill.errors import DataError
@@ -16,6 +20,9 @@ from shardmill.format.staging import crc_of, crc_text
 from shardmill.storage import map_ahead, paths, storage_for
 
 _READ_BYTES = 4 << 20
+
+# Of records, which are counted through the splits and their shards.
+Positions = NDArray[np.int64]
 
 
 class UnreadableTableError(DataError):
@@ -41,7 +48,12 @@ class Published:
         """The records table, in the order of the splits, their shards and their records."""
         chosen = self.info.splits if splits is None else splits
         files = [shard.table for split in chosen for shard in self.info.splits[split].shards]
-        return pa.concat_tables(read_tables(self.folder, files, columns))
+        return joined(read_tables(self.folder, files, columns))
+
+    def entries(self, columns: Sequence[str]) -> pa.Table:
+        """The records, and then the rejects."""
+        rejects = self.rejects(columns)
+        return joined([self.records(columns), *([] if rejects is None else [rejects])])
 
     def recounted(self) -> DatasetInfo:
         """`info` with true class counts. The first release counted a vector for one class only."""
@@ -58,7 +70,10 @@ class Published:
         return info.model_copy(update={"splits": splits, "classes": classes})
 
     def rejects(self, columns: Sequence[str] | None = None) -> pa.Table | None:
-        file = self.info.side_file(names.REJECTS_TABLE)
+        return self.side_table(names.REJECTS_TABLE, columns)
+
+    def side_table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table | None:
+        file = self.info.side_file(name)
         return next(read_tables(self.folder, [file], columns)) if file else None
 
     @contextlib.contextmanager
@@ -73,6 +88,45 @@ class Published:
     def require_unchanged(self) -> None:
         if find_info(self.folder) != self.info:
             raise DataError(f"A build changed {self.folder} while it was being read. Run again.")
+
+
+@dataclass(frozen=True, eq=False)
+class Remainder(Published):
+    """A dataset as a sync sees it: `records` leaves out those that are changed or gone.
+
+    Attributes:
+        leaving: those, in rising order.
+        max_removed: how many of them may go without a successor.
+    """
+
+    leaving: Positions
+    max_removed: int
+
+    def records(
+        self, columns: Sequence[str] | None = None, splits: Sequence[str] | None = None
+    ) -> pa.Table:
+        assert splits is None
+        stays = np.ones(self.info.records, bool)
+        stays[self.leaving] = False
+        return super().records(columns).filter(stays)
+
+    def departing(self, columns: Sequence[str]) -> pa.Table:
+        """The records that are leaving. Only their shards' tables are read."""
+        shards = self.info.shards
+        starts = np.cumsum([0, *(shard.records for shard in shards)])
+        homes = np.searchsorted(starts, self.leaving, "right") - 1
+        # With none leaving, the first table gives the columns their types.
+        touched = np.unique(homes).tolist() or [0]
+        tables = read_tables(self.folder, [shards[home].table for home in touched], columns)
+        return joined(
+            table.take(self.leaving[homes == home] - starts[home])
+            for home, table in zip(touched, tables, strict=True)
+        )
+
+
+def joined(tables: Iterable[pa.Table]) -> pa.Table:
+    """Only some shards' tables have `losses`."""
+    return pa.concat_tables(tables, promote_options="permissive")
 
 
 def read_tables(
@@ -116,6 +170,22 @@ def damaged_files(folder: str, files: Sequence[FileInfo], look_inside: bool) -> 
 
     verdicts = map_ahead(is_whole, files, storage.concurrency)
     return [file.file for file, whole in zip(files, verdicts, strict=True) if not whole]
+
+
+class Checksummed(io.RawIOBase):
+    """Keeps the CRC-32 of all that is read from a stream."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self.crc = stream, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read(len(buffer))
+        buffer[: len(data)] = data
+        self.crc = zlib_ng.crc32(data, self.crc)
+        return len(data)
 
 
 def size_and_crc(path: str) -> tuple[int, int]:

@@ -46,6 +46,12 @@ class StagedShard:
     source_sum: int
     losses: Sequence[Tally] = ()
 
+    @property
+    def where_it_lies(self) -> ShardInfo:
+        shard, table = self.info, self.info.table
+        table = table.model_copy(update={"file": self.staged[table.file]})
+        return shard.model_copy(update={"file": self.staged[shard.file], "table": table})
+
 
 def staged_place(name: str, data: bytes, workspace: Workspace) -> str:
     return f"{workspace.staged}/{hashing.digest(name.encode(), data)}"
@@ -60,9 +66,13 @@ def stage_file(name: str, data: bytes, workspace: Workspace) -> StagedFile:
 def stage_shard(
     name: ShardName, staged: str, size: int, crc: int, entries: pa.Table, workspace: Workspace
 ) -> StagedShard:
-    """Writes the records table of a shard that lies at `staged`. `entries` are in its order."""
+    """Writes the records table of a shard that lies at `staged`.
+
+    `entries` are in its order, and may come from other shards' tables.
+    """
     lengths = entries["length"].to_numpy()
-    records = entries.drop_columns(NOT_OF_RECORDS).combine_chunks()
+    unwanted = {*NOT_OF_RECORDS, "file", "offset", *([] if count_losses(entries) else ["losses"])}
+    records = entries.drop_columns(list(unwanted & set(entries.column_names))).combine_chunks()
     at = records.column_names.index("length")
     records = records.add_column(at, "offset", pa.array(np.cumsum(lengths) - lengths))
     records = records.add_column(at, "file", pa.repeat(name.file, len(records)))
@@ -76,15 +86,21 @@ def stage_shard(
         index=name.number,
         table=table.info,
     )
+    return summed_up(name.split, info, records, {name.file: staged, table_name: table.staged})
+
+
+def summed_up(
+    split: str, info: ShardInfo, records: pa.Table, staged: Mapping[str, str]
+) -> StagedShard:
     hashes = hashing.hash_rows(records, ["source", "id", "row_digest", "digest", "mask_digest"])
     return StagedShard(
-        name.split,
+        split,
         info,
-        staged={name.file: staged, table_name: table.staged},
+        staged,
         classes=count_classes(records),
         reencoded=pc.sum(records["reencoded"]).as_py(),
         source_sum=int(hashes.sum()),
-        losses=count_losses(entries),
+        losses=count_losses(records),
     )
 
 

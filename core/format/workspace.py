@@ -30,6 +30,7 @@ class News(pydantic.BaseModel):
     Attributes:
         rows: None until the plan is made.
         is_idle: the job has found nothing to do.
+        changed, removed, merged: a sync's records, and the small files that it has merged.
         resumed_runs: those that have finished some of the same work.
         is_committing: the job has reached its commit, which may itself change the dataset.
     """
@@ -37,6 +38,9 @@ class News(pydantic.BaseModel):
     rows: int | None = None
     is_idle: bool = False
     vanished: int = 0
+    changed: int = 0
+    removed: int = 0
+    merged: int = 0
     reused: int = 0
     rejected: int = 0
     notes: tuple[str, ...] = ()

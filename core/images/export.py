@@ -3,9 +3,10 @@
 import hashlib
 import os
 import re
+from collections.abc import Collection
 
 from shardmill.images.header import sniff_format
-from shardmill.storage import paths, storage_for
+from shardmill.storage import map_ahead, paths, storage_for
 
 # The first is the one that is added.
 _EXTENSIONS = {
@@ -32,6 +33,32 @@ def export_image(folder: str, image_id: str, data: bytes) -> None:
     if name is None or _passes_a_link(folder, name):
         name = _made_name(image_id, extensions)
     storage_for(folder).write(paths.join(folder, name), data, durable=False)
+
+
+def forget_images(folder: str, stale: Collection[str], living: Collection[str]) -> None:
+    """Deletes the files of the `stale` ids. One that is also `living` keeps its newest."""
+    storage = storage_for(folder)
+
+    def forget(image_id: str) -> None:
+        names = (name for name in _names_of(image_id) if not _passes_a_link(folder, name))
+        stats = ((name, storage.stat(paths.join(folder, name))) for name in names)
+        found = [name for _, name in sorted((stat.modified, name) for name, stat in stats if stat)]
+        for name in found[:-1] if image_id in living else found:
+            # The ids "a" and "a.jpg" share a file.
+            others = {name, name.rpartition(".")[0]} - {image_id}
+            if not any(other in living and name in _names_of(other) for other in others):
+                storage.delete(paths.join(folder, name))
+                while name := name.rpartition("/")[0]:
+                    storage.prune(paths.join(folder, name))
+
+    list(map_ahead(forget, stale, storage.concurrency))
+
+
+def _names_of(image_id: str) -> set[str]:
+    """Every name that `export_image` may have given it."""
+    own = (_own_name(image_id, extensions) for extensions in _EXTENSIONS.values())
+    made = (_made_name(image_id, extensions) for extensions in _EXTENSIONS.values())
+    return {*filter(None, own), *made}
 
 
 def _own_name(image_id: str, extensions: tuple[str, ...]) -> str | None:

@@ -115,6 +115,27 @@ class StoredRows(NamedTuple):
 Rows: TypeAlias = pa.Table | StoredRows
 
 
+class Likeness(NamedTuple):
+    """What a search for near-duplicates has found.
+
+    Attributes:
+        looks: of every image, for the dataset to keep.
+        sets: the `digest`, `pixels` and `leader` of each image that looks like another.
+        plain: the digests of the images that are too even to be searched for.
+    """
+
+    looks: Sequence[Rows]
+    sets: pa.Table
+    plain: pa.Array
+
+    def cells_of(self, digests: pa.ChunkedArray, column: str) -> pa.ChunkedArray:
+        return self.sets[column].take(pc.index_in(digests, self.sets["digest"]))
+
+    def leaders_of(self, digests: pa.ChunkedArray) -> pa.ChunkedArray:
+        """One digest for all the images that look alike."""
+        return pc.coalesce(self.cells_of(digests, "leader"), digests)
+
+
 def store_rows(tables: Iterable[pa.Table], folder: str | None) -> list[Rows]:
     """Writes the tables to one new file. With no folder to write in, they stay as they are."""
     if folder is None:

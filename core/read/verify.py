@@ -2,14 +2,12 @@
 
 import io
 from collections.abc import Iterator
-from typing import Any, BinaryIO
-
-from zlib_ng import zlib_ng
+from typing import BinaryIO
 
 from shardmill.errors import DataError
 from shardmill.features.layout import Layout
 from shardmill.format.info import FileInfo, ShardInfo
-from shardmill.format.published import Published, read_tables
+from shardmill.format.published import Checksummed, Published, read_tables
 from shardmill.format.staging import crc_text
 from shardmill.storage import map_ahead, storage_for
 from shardmill.tfrecord.example import NotAnExampleError
@@ -29,29 +27,13 @@ def verify_dataset(dataset: Published) -> Iterator[str]:
     yield from problems
 
 
-class _Checksummed(io.RawIOBase):
-    """Keeps the CRC-32 of all that is read from a stream."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream, self.crc = stream, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._stream.read(len(buffer))
-        buffer[: len(data)] = data
-        self.crc = zlib_ng.crc32(data, self.crc)
-        return len(data)
-
-
 def _check_file(file: FileInfo, dataset: Published) -> str | None:
     path = dataset.path(file.file)
     storage = storage_for(path)
     if (found := storage.stat(path)) is None:
         return f"{path} is missing"
     with storage.open(path) as stored:
-        checksummed = _Checksummed(stored)
+        checksummed = Checksummed(stored)
         stream = io.BufferedReader(checksummed, _READ_BYTES)
         try:
             if isinstance(file, ShardInfo):

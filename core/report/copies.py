@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardmill.report.likeness import group_alike, is_plain
+from shardmill.images.likeness import group_alike, is_plain
 from shardmill.report.survey import Catalogue, Entry, Survey
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from shardmill.features.base import Field, Summary
 from shardmill.features.drawing import real_values, viewable
 from shardmill.format.published import Published
-from shardmill.report.likeness import LOOK, Looks, look_of
+from shardmill.images.likeness import LOOK, Looks, look_of
 from shardmill.storage import Span, map_ahead, storage_for
 from shardmill.tfrecord.framing import FRAME_OVERHEAD, DamageError, read_file, read_frames
 

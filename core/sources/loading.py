@@ -25,6 +25,7 @@ from shardmill.sources.containers.webdataset import WebDatasetSource
 from shardmill.sources.folders.checks import ignored_split_folders
 from shardmill.sources.folders.listing import FolderSource, ImageGlobSource, ImageSource
 from shardmill.sources.folders.masks import check_masks_folder, with_paired_masks
+from shardmill.sources.inheriting import with_inherited_splits
 from shardmill.sources.labels.classes import given_classes
 from shardmill.sources.locate import NoImagesError, real_folder
 from shardmill.sources.manifest import Manifest, lay_out, manifest_of
@@ -148,7 +149,7 @@ def spec_for(source: str, spec: Spec) -> Spec:
             spec = with_array_defaults(spec)
     if spec.gzip_level is not None and not spec.gzip:
         raise UsageError(f"--gzip-level {spec.gzip_level} does nothing by itself. Add --gzip.")
-    return spec
+    return with_inherited_splits(spec)
 
 
 def _claimed(unknown: Source, kinds: Sequence[type[Source]]) -> Source:

@@ -18,11 +18,12 @@ from shardmill.format.published import Published
 from shardmill.format.snapshot import Replaced
 from shardmill.model.blobs import LOOSE_FILES
 from shardmill.model.columns import CELL, COLUMN, PREPARED
-from shardmill.model.rows import ROW_SCHEMA, Listing, with_column
+from shardmill.model.rows import ROW_SCHEMA, Likeness, Listing, with_column
 from shardmill.sources import numbers, split_columns, splitting
 from shardmill.sources.columns import Choices, choose_columns, label_cells
 from shardmill.sources.containers.copying import copying_of, require_same_numbers
 from shardmill.sources.coordinates import stranded_coordinates
+from shardmill.sources.inheriting import with_inherited_numbers
 from shardmill.sources.labels.agreement import compare_splits
 from shardmill.sources.labels.classes import given_classes
 from shardmill.sources.labels.columns import LabelColumns, Labels, Remedy
@@ -49,13 +50,14 @@ class Manifest(Listing):
 
     Attributes:
         layout: the record's keys, once the spec's features are laid out.
-        published: the dataset that the rows are appended to.
+        published: the dataset that the rows are appended to; in a sync, its `Remainder`.
         notes: what was chosen unaided.
         replaces, functions, strict: for the plan, where one transform does the whole job.
         conflicts: how the rows that an append leaves out differ from their records.
         is_placed: whether the rows have their splits already, as a trial's do.
         remedy: what would give labels to the rows that are rejected for theirs.
         copying: the keys, if the rows are records that are kept.
+        likeness: which images look alike, once they have been searched.
     """
 
     layout: Layout | None = None
@@ -70,6 +72,7 @@ class Manifest(Listing):
     is_placed: bool = False
     remedy: Remedy | None = None
     copying: Copying | None = None
+    likeness: Likeness | None = None
 
 
 def lay_out(
@@ -124,6 +127,8 @@ def manifest_of(
         labels = Labels(had.values, had.names, had.strata, no_faults, had.classes)
     else:
         labels = read_labels(label, choices.label_type)
+    if spec.splits_from:
+        labels = with_inherited_numbers(labels, label, choices.label_type)
     rows = _rows(parts, spec, choices, labels, remarks)
     if copying and choices.labels:
         require_same_numbers(parts, choices, rows)

@@ -34,6 +34,8 @@ from shardmill.spec.values import (
     Templates,
 )
 
+Policy = Literal["report", "together", "drop", "fail"]
+
 
 class Trait(NamedTuple):
     """Said of a key. One with no trait is stored with the dataset, and must stay as it was."""
@@ -210,8 +212,14 @@ class SplitOptions(Settings):
     train_only: Annotated[Pairs, REPEATS] = option(
         {}, "matching rows are never validated or tested on", "C=VALUE"
     )
-    duplicates: Annotated[Literal["report", "together", "drop", "fail"], FREE_ON_APPEND] = option(
+    splits_from: Annotated[Location | None, PATH, UNSTORED] = option(
+        None, "the rows that this dataset has keep its splits, folds and class numbers", "DATASET"
+    )
+    duplicates: Annotated[Policy, FREE_ON_APPEND] = option(
         "report", "what to do about images with the same content"
+    )
+    near_duplicates: Annotated[Policy | None, FREE_ON_APPEND, STORED_IF_GIVEN, IMAGES_ONLY] = (
+        option(None, "the same for resized, recompressed and mirrored copies (default: no search)")
     )
 
     @property
@@ -223,7 +231,7 @@ class SplitOptions(Settings):
         total = sum(self.splits.values())
         if self.folds and self.fold_column:
             raise ValueError("folds and fold_column both say what the folds are; give one")
-        if self.val_fold is not None and not self.has_folds:
+        if self.val_fold is not None and not (self.has_folds or self.splits_from):
             raise ValueError(f"val_fold {self.val_fold} needs folds or fold_column")
         if self.folds and (self.val_fold or 0) >= self.folds:
             raise ValueError(f"val_fold is {self.val_fold}; give 0 to {self.folds - 1}")

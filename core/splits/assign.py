@@ -11,10 +11,12 @@ from shardmill import hashing
 from shardmill.errors import DataError, UsageError
 from shardmill.format.class_counts import LABEL_COLUMNS, memberships
 from shardmill.model.rows import GROUP_SEPARATOR, with_column
+from shardmill.sources.inheriting import with_inherited_splits
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits.balancing import deal_by_classes
 from shardmill.splits.dealing import Values, deal, tally
+from shardmill.splits.known import IS_PINNED, pin_known_rows
 from shardmill.wording import counted, first_few
 
 # Raise this with any change that moves a row.
@@ -33,19 +35,19 @@ def assign_splits(manifest: Manifest, spec: Spec) -> Manifest:
     """Sets `split` and `fold`, in a way that does not depend on the order of the rows.
 
     A split that the source gives is kept, except that `splits` and `folds` deal out the rows of
-    train. When rows are appended, the published ones keep their places and count toward the
-    fractions.
+    train. Published and known rows keep their places, and count toward the fractions.
     """
     if manifest.is_placed:
         return manifest
+    spec = with_inherited_splits(spec)
+    manifest = pin_known_rows(manifest, spec)
     usable = pc.is_null(manifest.rows["reason"]).to_numpy()
     rows = manifest.rows if usable.all() else manifest.rows.filter(usable)
     if not len(rows):
         return manifest
     board = _Board(rows, manifest, spec)
-    if spec.duplicates == "together":
-        board.gather_duplicates()
-    board.follow_published_rows()
+    board.gather_duplicates()
+    board.follow_fixed_rows()
     board.deal_fractions()
     board.deal_folds()
     names, splits = board.final_splits()
@@ -78,13 +80,16 @@ class _Board:
         if manifest.published:
             known = manifest.published.records(_COLUMNS)
             self.table = table = pa.concat_tables([table, known], promote_options="permissive")
-        self.published = np.arange(len(table)) >= len(rows)
+        self.pinned = np.zeros(len(table), bool)
+        if IS_PINNED in rows.column_names:
+            self.pinned[: len(rows)] = rows[IS_PINNED].to_numpy()
+        self.fixed = self.pinned | (np.arange(len(table)) >= len(rows))
 
         given, given_names = sorted_codes(table["split"].fill_null("train"))
         self.names = list(dict.fromkeys(["train", *spec.splits, *given_names]))
         self.splits = np.array([self.names.index(name) for name in given_names], np.int32)[given]
         self.folds = table["fold"].fill_null(-1).to_numpy().copy()
-        self.splits[self.published & (self.folds >= 0)] = 0
+        self.splits[self.fixed & (self.folds >= 0)] = 0
         strata, self.stratum_names = sorted_codes(table["stratum"])
         self.strata = strata + 1  # 0 is for a row that has none
 
@@ -103,8 +108,9 @@ class _Board:
         every_link = [*self.group_links, self.path_links]
         if manifest.published:
             every_link.append(_hash_codes(id_hashes))
-        if spec.duplicates == "together":
-            every_link.append(_text_codes(table["digest"]))
+        self.copies = _copies(table, manifest, spec)
+        if self.copies is not None:
+            every_link.append(self.copies)
         if manifest.label_type == "objects":
             photos = pc.extract_regex(table["id"], _ROBOFLOW_COPY)
             every_link.append(_text_codes(pc.struct_field(photos, "photo")))
@@ -112,26 +118,27 @@ class _Board:
         self.sets = _connect(len(table), every_link)
 
         train_only = table["train_only"].fill_null(False).to_numpy()
-        self.splits[train_only & ~self.published] = 0
+        self.splits[train_only & ~self.fixed] = 0
         self.train_only = np.isin(self.sets, self.sets[train_only])
-        self.open = (self.splits == 0) & ~self.published & ~self.train_only
+        self.open = (self.splits == 0) & ~self.fixed & ~self.train_only
 
     def gather_duplicates(self) -> None:
         """Where the source puts copies in several splits, moves them to the held-out one."""
-        copies = _text_codes(self.table["digest"])
+        if (copies := self.copies) is None:
+            return
         by_name = np.argsort(np.argsort(self.names))[self.splits]
-        keys = self.folds, by_name, self.splits == 0, ~self.train_only, ~self.published
+        keys = self.folds, by_name, self.splits == 0, ~self.train_only, ~self.fixed
         leader = _first_by(copies, keys)
-        moved = (copies >= 0) & ~self.published
+        moved = (copies >= 0) & ~self.fixed
         self.splits[moved] = self.splits[leader[moved]]
         self.folds[moved] = self.folds[leader[moved]]
         self.open &= self.splits == 0
 
-    def follow_published_rows(self) -> None:
-        if not self.published.any():
+    def follow_fixed_rows(self) -> None:
+        if not self.fixed.any():
             return
-        leader = _first_by(self.sets, (~self.published,))
-        follows = self.open & self.published[leader]
+        leader = _first_by(self.sets, (~self.fixed,))
+        follows = self.open & self.fixed[leader]
         if self.spec.splits or not self.spec.split_column:
             self.splits[follows] = self.splits[leader[follows]]
         if self.spec.folds:
@@ -149,8 +156,12 @@ class _Board:
         self.open &= self.splits == 0
 
     def deal_folds(self) -> None:
-        self.folds[~self.published & ((self.splits != 0) | self.train_only)] = -1
+        has_no_fold = (self.splits != 0) | self.train_only
+        self.folds[~self.fixed & has_no_fold] = -1
         if count := self.spec.folds:
+            # A row that is known to be in train may never have had a fold.
+            lacking = ~has_no_fold & (self.folds < 0)
+            self.open |= lacking & np.isin(self.sets, self.sets[lacking & self.pinned])
             luck = hashing.draw(self.luck, self.spec.seed, "fold")
             self._deal(self.folds, np.arange(count), np.ones(count), luck)
 
@@ -178,12 +189,20 @@ class _Board:
             if len(rows := _divided(links, splits)):
                 places = sorted(names[split] for split in set(splits[links == links[rows[0]]]))
                 values = first_few(map(repr, pc.unique(column.take(rows)).to_pylist()))
+                where = f"in more than one split (the first is in {' and '.join(places)})"
+                if self.pinned[links == links[rows[0]]].any():
+                    raise DataError(
+                        f"--group {name}: known rows keep their splits, which leaves {values} "
+                        f"{where}. Take the rows that must move out of the source for one run, or "
+                        "deal all anew with --overwrite and no --splits-from."
+                    )
                 cause = "the source"
-                if self.spec.duplicates == "together":
-                    cause += ", with --duplicates together,"
+                if self.copies is not None:
+                    near = "near-" if self.spec.near_duplicates == "together" else ""
+                    cause += f", with --{near}duplicates together,"
                 raise DataError(
-                    f"--group {name}: {cause} puts {values} in more than one split (the first "
-                    f"is in {' and '.join(places)}). Mend those rows, or leave out --group."
+                    f"--group {name}: {cause} puts {values} {where}. Mend those rows, or leave "
+                    "out --group."
                 )
             if not self.unscored.any():
                 continue
@@ -269,6 +288,13 @@ class _Board:
         held = tally(splits, classes[is_held], (count, len(present)))
         held = np.column_stack([held, np.bincount(positions, minlength=count)])
         return (np.cumsum(self.open) - 1)[members[is_open]], classes[is_open], held
+
+
+def _copies(table: pa.Table, manifest: Manifest, spec: Spec) -> Codes | None:
+    """Links the copies that are to stay together, if any are."""
+    if spec.near_duplicates == "together" and manifest.likeness:
+        return _text_codes(manifest.likeness.leaders_of(table["digest"]))
+    return _text_codes(table["digest"]) if spec.duplicates == "together" else None
 
 
 def _first_by(codes: Values, keys: tuple[Values, ...]) -> Values:

@@ -44,7 +44,7 @@ def limit_rows(manifest: Manifest, spec: Spec) -> Manifest:
             f"rejects (row {first['row']:,}: {first['detail']})"
         )
     # Copies can be kept together only if the trial's own rows are dealt again.
-    is_placed = spec.duplicates != "together"
+    is_placed = "together" not in (spec.duplicates, spec.near_duplicates)
     whole = placed if is_placed else manifest
     return dataclasses.replace(
         whole, rows=whole.rows.take(chosen), notes=(*whole.notes, *notes), is_placed=is_placed

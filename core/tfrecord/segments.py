@@ -6,7 +6,7 @@ trailer with their combined checksum.
 """
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 from zlib_ng import zlib_ng
@@ -67,6 +67,14 @@ class Compression(NamedTuple):
             crc = combine_crcs(crc, segment.raw_crc, segment.raw_size)
             size += segment.raw_size
         return _EMPTY_LAST_BLOCK + struct.pack("<II", crc, size % 2**32)
+
+    def size_and_crc(self, segments: Sequence[Segment]) -> tuple[int, int]:
+        """Of the file that has these segments."""
+        crc = zlib_ng.crc32(self.header)
+        for segment in segments:
+            crc = combine_crcs(crc, segment.crc, segment.size)
+        size = self.overhead + sum(segment.size for segment in segments)
+        return size, zlib_ng.crc32(self.trailer(segments), crc)
 
 
 class SegmentWriter:

@@ -1,9 +1,10 @@
 """How many files each split gets, and how many rows each file."""
 
 import heapq
+import itertools
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from shardmill.spec.options import FileOptions
 from shardmill.wording import counted
@@ -62,6 +63,28 @@ def even_parts(total: int, count: int) -> list[int]:
     """Cuts `total` into `count` parts that differ by at most 1, the larger first."""
     size, larger = divmod(total, count)
     return [size + 1] * larger + [size] * (count - larger)
+
+
+class Lot(Protocol):
+    """Records that go into one file together."""
+
+    @property
+    def records(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+
+def fill(lots: Sequence[Lot], max_bytes: float, max_records: float) -> list[slice]:
+    """Cuts the lots into files, each as full as the caps allow."""
+    starts: list[int] = []
+    size = records = 0
+    for at, each in enumerate(lots):
+        size, records = size + each.size, records + each.records
+        if not starts or size > max_bytes or records > max_records:
+            starts.append(at)
+            size, records = each.size, each.records
+    return [slice(*ends) for ends in itertools.pairwise([*starts, len(lots)])]
 
 
 def _capped_parts(total: int, cap: int) -> list[int]:

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from zlib_ng import zlib_ng
 
 from shardmill.errors import DataError
 from shardmill.format.staging import StagedShard, stage_shard
 from shardmill.format.workspace import Workspace, run_of
 from shardmill.storage import Span, map_ahead
-from shardmill.tfrecord.segments import combine_crcs
 from shardmill.write import receipts
 from shardmill.write.pack import PackedShard, PlacedSegment
 
@@ -21,16 +19,11 @@ def join_shard(shard: PackedShard, workspace: Workspace) -> StagedShard:
     compression = shard.segments[0].receipt.unit.compression
     segments = [each.segment for each in shard.segments]
     header, trailer = compression.header, compression.trailer(segments)
-    size = compression.overhead + sum(segment.size for segment in segments)
-    crc = zlib_ng.crc32(header)
-    for segment in segments:
-        crc = combine_crcs(crc, segment.crc, segment.size)
-
+    size, crc = compression.size_and_crc(segments)
     _concatenate(workspace.path(shard.staged), size, header, shard.segments, trailer, workspace)
     entries = _hand_over_receipts(shard, len(header), workspace)
     for piece in shard.spent:
         workspace.storage.delete(workspace.path(piece))
-    crc = zlib_ng.crc32(trailer, crc)
     return stage_shard(shard.name, shard.staged, size, crc, entries, workspace)
 
 

@@ -14,7 +14,7 @@ from shardmill.format.workspace import Workspace, run_of
 from shardmill.spec import file_names
 from shardmill.tfrecord.segments import Segment
 from shardmill.wording import first_few
-from shardmill.write.counts import DEFAULT_FILE_BYTES
+from shardmill.write.counts import DEFAULT_FILE_BYTES, fill
 from shardmill.write.plan import Plan
 from shardmill.write.receipts import Receipt
 
@@ -78,7 +78,7 @@ def name_shards(plan: Plan, counts: dict[str, list[int]]) -> list[ShardName]:
         for index, count in enumerate(records, start=first):
             file = file_names.file_name(template, split, index, count, len(records))
             names.append(ShardName(split, index, file))
-    published = plan.published.shards if plan.published else []
+    published = plan.published.shards if plan.published and not plan.sync else []
     file_names.check_distinct([each.file for each in published] + [each.file for each in names])
     return names
 
@@ -99,22 +99,9 @@ def _cut_into_files(
             for _, file in itertools.groupby(segments, lambda each: each.receipt.unit.file)
         ]
     if cap := plan.spec.max_shard_size:
-        return _fill(segments, cap - plan.compression.overhead, plan.spec.shard_records or math.inf)
+        room = cap - plan.compression.overhead, plan.spec.shard_records or math.inf
+        return [segments[part] for part in fill([each.segment for each in segments], *room)]
     return _even_out(segments)
-
-
-def _fill(
-    segments: Sequence[PlacedSegment], max_bytes: int, max_records: float
-) -> list[list[PlacedSegment]]:
-    files: list[list[PlacedSegment]] = []
-    size = records = 0
-    for each in segments:
-        size, records = size + each.segment.size, records + each.segment.records
-        if not files or size > max_bytes or records > max_records:
-            files.append([])
-            size, records = each.segment.size, each.segment.records
-        files[-1].append(each)
-    return files
 
 
 def _even_out(segments: Sequence[PlacedSegment]) -> list[list[PlacedSegment]]:

@@ -12,23 +12,27 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill import hashing
-from shardmill.errors import UsageError, suggest
+from shardmill.errors import DataError, UsageError, suggest
 from shardmill.features.layout import Layout
 from shardmill.format.entries import entries_of_rows
 from shardmill.format.info import STEP, DatasetInfo, FunctionInfo
+from shardmill.format.published import Remainder
 from shardmill.format.snapshot import Replaced
 from shardmill.images.libraries import codec_versions
 from shardmill.model.blobs import Blobs
 from shardmill.model.columns import LabelKind
-from shardmill.model.rows import store_rows
+from shardmill.model.rows import Likeness, store_rows
 from shardmill.model.units import Unit, UnitHead
 from shardmill.sources.labels.columns import Remedy
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec, file_names
 from shardmill.spec.model import record_settings
 from shardmill.splits.assign import dealt_splits, sorted_codes
+from shardmill.splits.known import REPLACES
 from shardmill.tfrecord.segments import DEFAULT_GZIP_LEVEL, Compression, segment_bytes_for
+from shardmill.wording import counted
 from shardmill.write.counts import count_files, even_parts
+from shardmill.write.merging import with_file_options
 
 # Enough units to keep many workers even, and few enough that each one's files cost little.
 _UNITS_WANTED = 128
@@ -54,6 +58,20 @@ class SplitPlan:
 
 
 @dataclass(frozen=True, eq=False)
+class Sync:
+    """What a sync does besides writing its rows.
+
+    Attributes:
+        successors: the `source` and `row` of each row that `replaces` a record.
+        dropped: the published shards that go, once the files have been regrouped.
+    """
+
+    dataset: Remainder
+    successors: pa.Table
+    dropped: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
 class Plan:
     """What a run will write, without the rows themselves.
 
@@ -65,6 +83,7 @@ class Plan:
         functions: the user's code that the records go through.
         strict: whether a warning fails the run.
         objects: how many the rows have, rejects included.
+        likeness: which images look alike, if they were searched.
     """
 
     spec: Spec
@@ -83,6 +102,8 @@ class Plan:
     strict: bool = False
     remedy: Remedy | None = None
     objects: int = 0
+    sync: Sync | None = None
+    likeness: Likeness | None = None
 
     @property
     def rows(self) -> int:
@@ -92,7 +113,9 @@ class Plan:
     @property
     def dataset_rows(self) -> int:
         """How many records and rejects the dataset will have, with those that an append keeps."""
-        return self.rows + len(self.rejects) + (self.published.records if self.published else 0)
+        kept = self.published.records if self.published else 0
+        leaving = len(self.sync.dataset.leaving) if self.sync else 0
+        return self.rows + len(self.rejects) + kept - leaving
 
     @property
     def compression(self) -> Compression:
@@ -115,12 +138,20 @@ def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
             f"The spec has duplicates={spec.duplicates!r}, but nothing has looked for any. "
             "Put FindDuplicates before AssignSplits."
         )
+    if spec.near_duplicates and manifest.likeness is None:
+        raise UsageError(
+            f"The spec has near_duplicates={spec.near_duplicates!r}, but nothing has looked for "
+            "any. Put FindDuplicates before AssignSplits."
+        )
     found = {each["values"]: each["counts"] for each in pc.value_counts(splits).to_pylist()}
     sizes = {split: found[split] for split in sorted(found, key=split_order)}
     published = manifest.published.info if manifest.published else None
     old = published.splits if published else {}
     every_split = list(dict.fromkeys([*old, *sizes]))
     _check_split_names(spec, [*every_split, *dealt_splits(spec)])
+    if sync := _sync_of(manifest):
+        check_removals(sync.dataset, len(sync.dataset.leaving) - len(sync.successors))
+        spec = with_file_options(spec, sync.dataset.info)
 
     largest = {name: max(shard.records for shard in each.shards) for name, each in old.items()}
     files, warnings = count_files(sizes, spec, largest)
@@ -133,9 +164,10 @@ def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
             template=file_names.template_for(split, every_split, spec.file_name, spec.gzip),
             first_index=max([spec.first_index, *after]),
         )
-    if published:
+    if published and not (sync and spec.file_name == published.spec["file_name"]):
         _refuse_totals(spec, published)
-    _check_names(plans, published)
+    # A sync names its files once it has regrouped them.
+    _check_names(plans, None if sync else published)
     return Plan(
         spec=spec,
         layout=manifest.layout,
@@ -151,7 +183,29 @@ def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
         strict=manifest.strict,
         remedy=manifest.remedy,
         objects=manifest.object_count,
+        sync=sync,
+        likeness=manifest.likeness,
     )
+
+
+def _sync_of(manifest: Manifest) -> Sync | None:
+    if not isinstance(manifest.published, Remainder):
+        return None
+    rows = manifest.rows
+    if REPLACES not in rows.column_names:
+        rows = rows.append_column(REPLACES, pa.nulls(len(rows), pa.int64()))
+    is_successor = pc.and_(pc.is_valid(rows[REPLACES]), pc.is_null(rows["reason"]))
+    return Sync(manifest.published, rows.select(["source", "row", REPLACES]).filter(is_successor))
+
+
+def check_removals(dataset: Remainder, count: int) -> None:
+    if count > dataset.max_removed:
+        raise DataError(
+            f"--sync would remove at least {count:,} of the "
+            f"{counted(dataset.info.records, 'record')} in {dataset.folder}, and --max-removed "
+            f"allows {dataset.max_removed:,}, so nothing was changed. Check that the source is "
+            "whole, and its disk mounted. If they are meant to go, give --max-removed 100%."
+        )
 
 
 def cut_units(
@@ -211,6 +265,9 @@ def _writing_order(rows: pa.Table, plan: Plan) -> NDArray[Any]:
     if plan.spec.shuffle:
         luck = hashing.draw(hashing.hash_rows(rows, ["source", "id"]), plan.spec.seed, "shuffle")
         keys = [rows["row_digest"].to_numpy()[usable], luck[usable], *keys]
+    if REPLACES in rows.column_names:
+        # After the new rows, and in the order in which the old shards will ask for them.
+        keys.insert(-1, rows[REPLACES].fill_null(-1).to_numpy()[usable])
     return usable[np.lexsort(keys)]
 
 
@@ -239,8 +296,8 @@ def _refuse_totals(spec: Spec, published: DatasetInfo) -> None:
     for template in (*spec.file_name.values(), *(old.values() if isinstance(old, dict) else ())):
         if "total" in file_names.placeholders(template):
             raise UsageError(
-                f"--file-name {template} has {{total}} in it, so an append would make the "
-                "published names wrong. Build the dataset anew without it."
+                f"--file-name {template} has {{total}} in it, so further files would make the "
+                "published names wrong. --sync renames them, if --file-name is what it was."
             )
 
 

@@ -32,12 +32,10 @@ class RejectLimit:
     is_percentage: bool = False
 
     @classmethod
-    def parse(cls, value: int | str) -> "RejectLimit":
+    def parse(cls, value: int | str, flag: str = "--max-rejects") -> "RejectLimit":
         found = re.fullmatch(r"(\d+)|(\d*\.?\d+) ?%", str(value).strip())
         if not found or float(found[2] or 0) > 100:
-            raise UsageError(
-                f"--max-rejects is {value!r}. Give a number of rows, or one like 0.5%."
-            )
+            raise UsageError(f"{flag} is {value!r}. Give a number of rows, or one like 0.5%.")
         return cls(float(found[1] or found[2]), is_percentage=found[1] is None)
 
     def allowed(self, rows: int) -> int:

@@ -6,12 +6,12 @@ import dataclasses
 import json
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from shardmill import stalls
 from shardmill.format import names
 from shardmill.launch.progress_bar import ProgressBar
-from shardmill.launch.spec_flags import SOURCE_HELP, add_spec_flags, spec_from
+from shardmill.launch.spec_flags import SOURCE_HELP, add_mode_flags, add_spec_flags, spec_from
 from shardmill.launch.terminal import say, split_table
 from shardmill.pipelines import BuildResult, build
 from shardmill.wording import byte_size, counted
@@ -20,6 +20,7 @@ _HEADLINES = {
     "built": "Built",
     "overwritten": "Replaced",
     "appended": "Appended to",
+    "synced": "Synced",
     "up_to_date": "Up to date:",
     "nothing_new": "Nothing new for",
 }
@@ -35,8 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-rejects", metavar="N|P%", default="0", help="bad rows to tolerate (default: 0)"
     )
     group.add_argument("--strict", action="store_true", help="fail on any warning")
-    group.add_argument("--overwrite", action="store_true", help="replace a different dataset")
-    group.add_argument("--append", action="store_true", help="add the rows that OUT lacks")
+    add_mode_flags(group)
     group.add_argument("--workers", metavar="N", type=int, help="processes (default: one a core)")
     parser.set_defaults(beam_options=[])
 
@@ -59,7 +59,9 @@ def run(arguments: argparse.Namespace) -> int:
                 decoder=arguments.decoder,
                 overwrite=arguments.overwrite,
                 append=arguments.append,
+                sync=arguments.sync,
                 max_rejects=arguments.max_rejects,
+                max_removed=arguments.max_removed,
                 strict=arguments.strict,
                 workers=arguments.workers,
                 beam_options=arguments.beam_options,
@@ -119,6 +121,11 @@ def _summary(result: BuildResult, out: str) -> Iterator[str]:
         yield f"Objects: {objects}{listed}"
     if result.status == "appended":
         yield f"New records: {result.written:,}"
+    if result.status == "synced":
+        added, changed, removed = result.added, result.changed, result.removed
+        yield f"Rows: {added:,} added, {changed:,} changed, {removed:,} removed"
+    if result.merged:
+        yield f"Merged small files: {result.merged:,} fewer"
     if result.new_classes:
         yield f"New classes: {', '.join(result.new_classes)}"
     if result.reused:
@@ -127,11 +134,21 @@ def _summary(result: BuildResult, out: str) -> Iterator[str]:
         yield f"Re-encoded: {counted(info.reencoded, 'image')}"
     if result.rejected:
         yield f"Rejected: {counted(result.rejected, 'row')}, listed in {out}/{names.REJECTS}"
-    copies = info.duplicates
-    yield "Duplicates: " + (
-        f"{counted(copies.records, 'record')} in {counted(copies.sets, 'identical set')}; "
-        f"{copies.conflicting_labels:,} with conflicting labels, {copies.across_splits:,} across "
-        f"splits; listed in {out}/{names.DUPLICATES}"
-        if copies.sets
-        else "none"
+    identical = _sets(result.duplicates, "identical set", f"{out}/{names.DUPLICATES}")
+    yield f"Duplicates: {identical or 'no two records are identical'}"
+    if near := result.near_duplicates:
+        alike = _sets(near, "set", f"{out}/{names.NEAR_DUPLICATES}")
+        scope = f"among the {counted(near['searched'], 'record')} searched"
+        yield f"Near-duplicates {scope}: {alike or 'none'}"
+    elif info.layout.photos:
+        yield "Resized or mirrored copies were not searched for; --near-duplicates does that."
+
+
+def _sets(counts: Mapping[str, int], noun: str, listing: str) -> str | None:
+    if not counts["sets"]:
+        return None
+    return (
+        f"{counted(counts['records'], 'record')} in {counted(counts['sets'], noun)}; "
+        f"{counts['conflicting_labels']:,} with conflicting labels, {counts['across_splits']:,} "
+        f"across splits; listed in {listing}"
     )

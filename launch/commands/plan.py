@@ -6,8 +6,8 @@ import tempfile
 
 import yaml
 
-from shardmill.errors import refuse_warnings
-from shardmill.launch.spec_flags import SOURCE_HELP, add_spec_flags, spec_from
+from shardmill.errors import UsageError, refuse_warnings
+from shardmill.launch.spec_flags import SOURCE_HELP, add_mode_flags, add_spec_flags, spec_from
 from shardmill.launch.terminal import say, show, split_table
 from shardmill.spec import Spec
 from shardmill.storage import paths
@@ -19,6 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source_path", metavar="SOURCE", help=SOURCE_HELP)
     parser.add_argument("--print-spec", action="store_true", help="print the spec as YAML instead")
     parser.add_argument("--strict", action="store_true", help="fail on any warning")
+    group = parser.add_argument_group("A dataset that is there")
+    group.add_argument("--against", metavar="OUT", help="show what each kind of run would do to it")
+    add_mode_flags(group)
     add_spec_flags(parser)
 
 
@@ -29,12 +32,25 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _plan(arguments: argparse.Namespace, scratch: str) -> int:
     from shardmill.commit.decide import load_for
+    from shardmill.commit.job import MODES, Job
     from shardmill.model.functions import Functions
     from shardmill.preview import preview
     from shardmill.sources.loading import check_source, spec_for
 
     source, spec = paths.absolute(arguments.source_path), spec_from(arguments)
     functions = Functions.of(arguments.transform, arguments.decoder)
+    rules = {key: getattr(arguments, key) for key in (*MODES, "max_removed")}
+    if arguments.against:
+        from shardmill.launch.forecasts import show_forecast
+
+        if arguments.print_spec:
+            raise UsageError("--against and --print-spec each print something else. Give one.")
+        out = paths.absolute(arguments.against)
+        job = Job(source, out, spec, functions, strict=arguments.strict, scratch=scratch, **rules)
+        job.check_source()
+        return show_forecast(job.prepared(), arguments.json)
+    if given := [key.replace("_", "-") for key, value in rules.items() if value]:
+        raise UsageError(f"--{given[0]} is about a dataset. Name that with --against OUT.")
     check_source(source, spec, roles=functions.roles)
     spec = spec_for(source, spec)
     if arguments.print_spec:

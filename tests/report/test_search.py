@@ -4,9 +4,9 @@ import numpy as np
 from PIL import Image
 from scipy.sparse.csgraph import connected_components
 
-from shardmill.report import likeness
+from shardmill.images import likeness
+from shardmill.images.likeness import group_alike, look_alike, look_of
 from shardmill.report.copies import Copy, CopySet
-from shardmill.report.likeness import group_alike, look_alike, look_of
 from shardmill.report.survey import Entry
 
 from support.photos import draw

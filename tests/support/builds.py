@@ -17,7 +17,7 @@ from shardmill.launch import cli
 IN_PROCESS = ["--runner=FnApiRunner", "--direct_running_mode=in_memory"]
 COMMAND = [sys.executable, "-m", "shardmill.launch"]
 
-_RUN_KEYS = ("overwrite", "append", "max_rejects", "strict", "on_progress")
+_RUN_KEYS = ("overwrite", "append", "sync", "max_rejects", "max_removed", "strict", "on_progress")
 
 
 class Outcome(NamedTuple):

@@ -9,8 +9,8 @@ from shardmill.commit.job import Job
 from shardmill.commit.publish import refuse_taken_names
 from shardmill.model.fetch import load_rows, unpack
 from shardmill.pipelines.launching import launch
+from shardmill.preview import placed
 from shardmill.sources.manifest import Manifest
-from shardmill.splits.assign import assign_splits
 from shardmill.tfrecord.framing import frame
 from shardmill.write.join import join_shard
 from shardmill.write.pack import pack_shards
@@ -18,8 +18,10 @@ from shardmill.write.pieces import PieceWriter, settle_unit
 from shardmill.write.plan import cut_units
 from shardmill.write.receipts import load_entries
 from shardmill.write.records import decode_sample, resize_sample, serialize_sample
+from shardmill.write.regroup import name_files, regroup
 from shardmill.write.rejects import RejectLimit, account_for_rejects
 from shardmill.write.resume import open_workspace, resume_unit
+from shardmill.write.splice import splice
 
 
 class _Sink:
@@ -38,9 +40,8 @@ class PlainRunner:
     def __init__(self, commit=revise.commit, outlives_launcher=False):
         self._commit, self.outlives_launcher = commit, outlives_launcher
 
-    def build(self, source, out, spec, *, overwrite=False, append=False, max_rejects=0):
-        job = Job(source, str(out), spec or Spec(), overwrite=overwrite, append=append)
-        return launch(dataclasses.replace(job, max_rejects=max_rejects), self, None)
+    def build(self, source, out, spec, **rules):
+        return launch(Job(source, str(out), spec or Spec(), **rules), self, None)
 
     def check(self, job):
         pass
@@ -49,7 +50,7 @@ class PlainRunner:
         workspace = job.workspace
         if not isinstance(manifest := start_job(job), Manifest):
             return
-        manifest = assign_splits(unpack(manifest, workspace.arrays), job.spec)
+        manifest = placed(unpack(manifest, workspace.arrays), job.spec, job.functions)
         plan = plan_records(manifest, job.spec, None)
         units = cut_units(manifest, plan, workspace.rows)
         plan = dataclasses.replace(plan, unit_keys=frozenset(unit.head.key for unit in units))
@@ -59,6 +60,9 @@ class PlainRunner:
         entries = (load_entries(receipt, workspace) for receipt in receipts)
         account_for_rejects(plan, entries, RejectLimit.parse(job.max_rejects), workspace)
         shards = [join_shard(each, workspace) for each in pack_shards(plan, receipts, workspace)]
+        plan, drafts, made = regroup(plan, shards, workspace)
+        made += [each for draft in drafts for each in splice(draft, workspace)]
+        plan, shards = name_files(plan, made, workspace)
         self._commit(revise.Revision.of(plan, shards), workspace)
 
 

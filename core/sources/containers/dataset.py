@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from shardmill.errors import DataError, UsageError
 from shardmill.features.base import Field
 from shardmill.format import names
+from shardmill.format.info import MIXED
 from shardmill.format.published import Published
 from shardmill.model.columns import LabelKind
 from shardmill.model.rows import GROUP_SEPARATOR
@@ -45,7 +46,7 @@ class DatasetSource(RecordSource):
 
     def spec_with_defaults(self) -> Spec:
         was, spec = self._dataset.info.spec, self.spec
-        inherited = {key: was[key] for key in _INHERITED if was.get(key, "(mixed)") != "(mixed)"}
+        inherited = {key: was[key] for key in _INHERITED if was.get(key, MIXED) != MIXED}
         if was.get("group"):
             inherited["group"] = tuple(was["group"])
         unset = {key: value for key, value in inherited.items() if key not in spec.model_fields_set}

@@ -13,10 +13,12 @@ from shardmill.images.raster import Raster
 _SIDE = 16
 _COLOUR_SIDE = 4
 _FREQUENCIES = 8
+_BATCH = 4096
 
+# Datasets store these. The second hash is of the mirror image.
 LOOK = np.dtype(
     [
-        ("hash", np.uint64),
+        ("hashes", "<u8", 2),
         ("grey", np.uint8, _SIDE**2),
         ("colour", np.uint8, _COLOUR_SIDE**2 * 3),
     ]
@@ -34,31 +36,43 @@ _COLOUR_GAP = 32
 
 
 def look_of(pixels: Raster) -> Looks:
-    """Gives one `LOOK`: a 64-bit hash to search by, and two miniatures to confirm a match with."""
+    """Gives one `LOOK`: 64-bit hashes to search by, and two miniatures to confirm a match with."""
     small = cv2.resize(pixels, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
     if small.ndim == 2:
         small = cv2.cvtColor(small, cv2.COLOR_GRAY2RGB)
     grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
     colour = cv2.resize(small, (_COLOUR_SIDE, _COLOUR_SIDE), interpolation=cv2.INTER_AREA)
+    return np.array(([_hash(grey), _hash(grey[:, ::-1])], grey.ravel(), colour.ravel()), LOOK)
+
+
+def _hash(grey: Raster) -> int:
     spectrum = cv2.dct(grey.astype(np.float32))[:_FREQUENCIES, :_FREQUENCIES]
-    bits = np.packbits(_planes() @ spectrum.ravel() > 0)
-    return np.array((int.from_bytes(bits.tobytes()), grey.ravel(), colour.ravel()), LOOK)
+    return int.from_bytes(np.packbits(_planes() @ spectrum.ravel() > 0).tobytes())
 
 
 def is_plain(looks: Looks) -> NDArray[np.bool_]:
     """Which images are too even to be told from one another."""
-    return np.asarray(looks["grey"].std(axis=-1, dtype=np.float32) < _PLAIN)
+    batches = np.array_split(looks["grey"], len(looks) // _BATCH + 1)
+    return np.concatenate([each.std(axis=1, dtype=np.float32) < _PLAIN for each in batches])
 
 
 def look_alike(first: Looks, second: Looks) -> NDArray[np.bool_]:
-    """Compares images that are not plain, pair by pair."""
-    gaps = np.abs(_standardized(first["grey"]) - _standardized(second["grey"]))
-    colour_gaps = np.abs(first["colour"].astype(np.int16) - second["colour"])
-    return np.asarray(
-        (np.square(gaps).mean(axis=1) <= _MEAN_GAP**2)
-        & (gaps.max(axis=1) <= _WORST_GAP)
-        & (colour_gaps.max(axis=1) <= _COLOUR_GAP)
-    )
+    """Compares images that are not plain, pair by pair, as they are and with one mirrored."""
+    greys = [_standardized(each["grey"]).reshape(-1, _SIDE, _SIDE) for each in (first, second)]
+    colours = [
+        each["colour"].astype(np.int16).reshape(-1, _COLOUR_SIDE, _COLOUR_SIDE, 3)
+        for each in (first, second)
+    ]
+    alike = np.zeros(len(first), bool)
+    for direction in (1, -1):
+        gaps = np.abs(greys[0] - greys[1][:, :, ::direction])
+        colour_gaps = np.abs(colours[0] - colours[1][:, :, ::direction])
+        alike |= (
+            (np.square(gaps).mean(axis=(1, 2)) <= _MEAN_GAP**2)
+            & (gaps.max(axis=(1, 2)) <= _WORST_GAP)
+            & (colour_gaps.max(axis=(1, 2, 3)) <= _COLOUR_GAP)
+        )
+    return alike
 
 
 def _standardized(greys: NDArray[Any]) -> NDArray[Any]:
@@ -85,16 +99,14 @@ Indexes = NDArray[np.int64]
 _ROTATIONS = range(0, 64, 2)
 _WINDOW = 8
 _MAX_DIFFERING_BITS = 12
-_BATCH = 4096
 
 
 def group_alike(looks: Looks) -> Indexes:
     """For each image, the first one that a chain of matches leads to; its own index if none."""
     leaders = np.arange(len(looks))
-    plain = [is_plain(looks[at : at + _BATCH]) for at in range(0, len(looks), _BATCH)]
-    searched = np.flatnonzero(~np.concatenate(plain))
-    for candidates in _candidates(looks["hash"][searched]):
-        pairs = searched[candidates]
+    searched = np.flatnonzero(~is_plain(looks))
+    for candidates in _candidates(looks["hashes"][searched].ravel()):
+        pairs = searched[candidates // 2]
         pairs = pairs[:, leaders[pairs[0]] != leaders[pairs[1]]]
         matches = [
             batch[:, look_alike(looks[batch[0]], looks[batch[1]])]

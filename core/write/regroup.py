@@ -1,0 +1,230 @@
+"""Decides which record goes into which file after a sync, and what the files are then called.
+
+The sync's own rows have been written to new files, as an append's are. A changed row now takes its
+old record's place, records that are gone leave theirs, and small files are merged.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.format.info import ShardInfo
+from shardmill.format.published import Positions, joined, read_tables
+from shardmill.format.staging import ShardName, StagedShard, stage_shard
+from shardmill.format.workspace import Workspace
+from shardmill.spec import file_names
+from shardmill.splits.known import REPLACES, match_rows, matched
+from shardmill.storage import map_ahead
+from shardmill.tfrecord.segments import Compression
+from shardmill.write.merging import FileSize, files_to_merge
+from shardmill.write.plan import Plan, check_removals, split_order
+
+_ROW_KEY = ["source", "row"]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A file to be made of other files' records.
+
+    Attributes:
+        place: the published shard whose number it takes. With none, it comes after them all.
+        sources: the shards that have its records, by where they lie.
+        homes, positions: for each record, its source, and its position in that.
+        rank: its turn among the files that have no place.
+        cap: the most bytes that a file may have.
+    """
+
+    split: str
+    place: ShardInfo | None
+    sources: tuple[ShardInfo, ...]
+    homes: Positions
+    positions: Positions
+    rank: int
+    compression: Compression
+    cap: int | None
+
+
+class Made(NamedTuple):
+    """A file that waits for its name. Those without a `place` go in the order of `rank`."""
+
+    shard: StagedShard
+    place: ShardInfo | None
+    rank: tuple[int, int]
+
+
+class Regrouping(NamedTuple):
+    plan: Plan
+    drafts: list[Draft]
+    as_written: list[Made]
+
+
+class _File(NamedTuple):
+    """`records` are counted through the published shards, and then through the new ones."""
+
+    place: ShardInfo | None
+    records: Positions
+    size: int
+
+
+def regroup(plan: Plan, written: Iterable[StagedShard], workspace: Workspace) -> Regrouping:
+    new = sorted(written, key=lambda shard: (split_order(shard.split), shard.info.index))
+    if not plan.sync:
+        return Regrouping(plan, [], [Made(shard, None, (0, 0)) for shard in new])
+    old = plan.sync.dataset.info
+    shards = [*old.shards, *(shard.where_it_lies for shard in new)]
+    splits = [name for name, split in old.splits.items() for _ in split.shards]
+    splits += [shard.split for shard in new]
+    starts = np.cumsum([0, *(shard.records for shard in shards)])
+    occupants, changed = _occupants(plan, shards, np.array(splits), starts, workspace)
+    removed = len(plan.sync.dataset.leaving) - changed
+    check_removals(plan.sync.dataset, removed)
+
+    files: dict[str, list[_File]] = {}
+    for at, (split, shard) in enumerate(zip(splits, shards, strict=True)):
+        own = occupants[starts[at] : starts[at + 1]]
+        if len(own := own[own >= 0]):
+            place = shard if at < len(old.shards) else None
+            size = shard.bytes * len(own) // shard.records
+            files.setdefault(split, []).append(_File(place, own, size))
+    merged = _merge(files, plan)
+    workspace.post(changed=changed, removed=removed, merged=merged)
+
+    drafts, as_written, dropped = [], [], {old.final_name(shard) for shard in old.shards}
+    for rank, (split, file) in enumerate((s, file) for s, each in files.items() for file in each):
+        homes = np.searchsorted(starts, file.records, "right") - 1
+        first = homes[0]
+        if not np.array_equal(file.records, np.arange(starts[first], starts[first + 1])):
+            used, numbers = np.unique(homes, return_inverse=True)
+            picks = tuple(shards[home] for home in used), numbers, file.records - starts[homes]
+            storing = plan.compression, plan.spec.max_shard_size
+            drafts.append(Draft(split, file.place, *picks, rank, *storing))
+        elif first < len(old.shards):
+            dropped.remove(old.final_name(shards[first]))
+        else:
+            as_written.append(Made(new[first - len(old.shards)], file.place, (rank, 0)))
+    sync = dataclasses.replace(plan.sync, dropped=frozenset(dropped))
+    return Regrouping(dataclasses.replace(plan, sync=sync), drafts, as_written)
+
+
+def _occupants(
+    plan: Plan,
+    shards: Sequence[ShardInfo],
+    splits: Positions,
+    starts: Positions,
+    workspace: Workspace,
+) -> tuple[Positions, int]:
+    """Which record will be in each record's place, or -1; and how many have a successor."""
+    assert plan.sync
+    dataset, successors = plan.sync.dataset, plan.sync.successors
+    occupants = np.arange(starts[-1])
+    occupants[dataset.leaving] = -1
+    tables = [shard.table for shard in shards[len(dataset.info.shards) :]]
+    if not (tables and len(successors)):
+        return occupants, 0
+    rows = joined(read_tables(workspace.out, tables, _ROW_KEY))
+    replaced = matched(successors, match_rows(rows, successors, [_ROW_KEY]))[REPLACES]
+    new = dataset.info.records + np.flatnonzero(replaced.is_valid().to_numpy())
+    old = replaced.drop_null().to_numpy()
+    old_splits, new_splits = (splits[np.searchsorted(starts, at, "right") - 1] for at in (old, new))
+    stays = old_splits == new_splits
+    occupants[old[stays]], occupants[new[stays]] = new[stays], -1
+    return occupants, len(new)
+
+
+def _merge(files: dict[str, list[_File]], plan: Plan) -> int:
+    """Changes `files`, and returns how many fewer they are."""
+    assert plan.published
+    sizes = {s: [FileSize(len(f.records), f.size) for f in each] for s, each in files.items()}
+    before = sum(map(len, files.values()))
+    for split, groups in files_to_merge(sizes, plan.spec, plan.published).items():
+        each = files[split]
+        if split in plan.splits and "index" not in file_names.placeholders(_template(split, plan)):
+            groups = [list(range(len(each)))]
+        kept = dict(enumerate(each))
+        merged = [np.concatenate([kept.pop(at).records for at in group]) for group in groups]
+        # The lowest numbers stay in use, unless that would change the order of the records.
+        places = itertools.chain(*groups) if plan.spec.shuffle else (group[0] for group in groups)
+        for at, records in zip(places, merged, strict=False):
+            kept[at] = each[at]._replace(records=records)
+        files[split] = [kept[at] for at in sorted(kept)]
+    return before - sum(map(len, files.values()))
+
+
+def name_files(
+    plan: Plan, made: Iterable[Made], workspace: Workspace
+) -> tuple[Plan, list[StagedShard]]:
+    """Stages every file under the name that is true of it, a published one too if that changes."""
+    if not plan.sync:
+        return plan, [each.shard for each in made]
+    old, dropped = plan.sync.dataset.info, plan.sync.dropped
+    made = sorted(made, key=lambda each: each.rank)
+    named: list[tuple[ShardName, ShardInfo | StagedShard]] = []
+    for split in dict.fromkeys([*old.splits, *(each.shard.split for each in made)]):
+        published = old.splits[split].shards if split in old.splits else []
+        kept = [shard for shard in published if old.final_name(shard) not in dropped]
+        named += _named(split, kept, [each for each in made if each.shard.split == split], plan)
+    file_names.check_distinct(name.file for name, _ in named)
+    renamed = [(name, shard) for name, shard in named if not _is_published_as(name, shard)]
+    dropped |= {old.final_name(shard) for _, shard in renamed if isinstance(shard, ShardInfo)}
+    staged = map_ahead(
+        lambda pair: _staged_as(*pair, workspace), renamed, workspace.storage.concurrency
+    )
+    return dataclasses.replace(plan, sync=dataclasses.replace(plan.sync, dropped=dropped)), list(
+        staged
+    )
+
+
+def _named(
+    split: str, kept: list[ShardInfo], made: list[Made], plan: Plan
+) -> Iterator[tuple[ShardName, ShardInfo | StagedShard]]:
+    placed: list[tuple[ShardInfo, ShardInfo | StagedShard]] = [(shard, shard) for shard in kept]
+    placed += [(each.place, each.shard) for each in made if each.place]
+    placed.sort(key=lambda pair: pair[0].index)
+    further = [each.shard for each in made if not each.place]
+    template, total = _template(split, plan), len(placed) + len(further)
+    has_total = "total" in file_names.placeholders(template)
+    index = plan.spec.first_index - 1
+    for place, shard in placed:
+        records = shard.records if isinstance(shard, ShardInfo) else shard.info.records
+        # Beside a total, the numbers can have no gaps.
+        index = index + 1 if has_total else place.index
+        file = place.file
+        if has_total or records != place.records:
+            file = file_names.file_name(
+                _template(split, plan, as_built=True), split, index, records, total
+            )
+        yield ShardName(split, index, file), shard
+    for number, each in enumerate(further, max(index + 1, plan.spec.first_index)):
+        file = file_names.file_name(template, split, number, each.info.records, total)
+        yield ShardName(split, number, file), each
+
+
+def _template(split: str, plan: Plan, *, as_built: bool = False) -> str:
+    assert plan.published
+    was, splits = plan.published.spec["file_name"], {*plan.published.splits, *plan.splits}
+    templates = was if as_built and isinstance(was, dict) else plan.spec.file_name
+    return file_names.template_for(split, splits, templates, plan.spec.gzip)
+
+
+def _is_published_as(name: ShardName, shard: ShardInfo | StagedShard) -> bool:
+    return isinstance(shard, ShardInfo) and (shard.index, shard.file) == (name.number, name.file)
+
+
+def _staged_as(
+    name: ShardName, shard: ShardInfo | StagedShard, workspace: Workspace
+) -> StagedShard:
+    if isinstance(shard, ShardInfo):
+        found, place = shard, f"{workspace.staged}/{name.split}-{name.number}-{shard.crc32}"
+        workspace.storage.link(workspace.path(shard.file), workspace.path(place))
+    elif (shard.info.index, shard.info.file) == (name.number, name.file):
+        return shard
+    else:
+        found = shard.where_it_lies
+        place = found.file
+    entries: pa.Table = next(read_tables(workspace.out, [found.table]))
+    return stage_shard(name, place, found.bytes, int(found.crc32, 16), entries, workspace)
