@@ -15,7 +15,7 @@ from shardmill.commit.journal import settle
 from shardmill.commit.publish import clear_failures
 from shardmill.errors import DataError, UsageError, refuse_warnings
 from shardmill.format import runs
-from shardmill.format.info import MANIFEST_STEP, DatasetInfo, FunctionInfo
+from shardmill.format.info import MANIFEST_STEP, MIXED, DatasetInfo, FunctionInfo
 from shardmill.format.losses import loss_warnings
 from shardmill.format.ownership import recognize_files, recognize_side_files
 from shardmill.format.published import Published, Remainder, UnreadableTableError, damaged_files
@@ -219,11 +219,15 @@ def _has_more(job: Job, rows: compare.RowChanges, published: Published) -> bool:
 
 def _lapsed_policies(job: Job, info: DatasetInfo) -> Iterator[str]:
     """A forgotten flag would let in every copy that was kept out so far."""
-    for key in ("duplicates", "near_duplicates"):
-        was, flag = info.spec.get(key), "--" + key.replace("_", "-")
-        if was in ("together", "drop", "fail") and key not in job.spec.model_fields_set:
+    was_in_force = {
+        "duplicates": info.spec["duplicates"] not in ("report", MIXED),
+        "near_duplicates": info.spec.get("near_duplicates") not in ("report", None),
+    }
+    for key, was in was_in_force.items():
+        if was and key not in job.spec.model_fields_set:
+            flag = "--" + key.replace("_", "-")
             yield (
-                f"The dataset was made with {flag} {was} and this run is not, so copies can reach "
+                f"The dataset was made with {flag} and this run is not, so copies can reach "
                 f"different splits. Give that again, or {flag} report."
             )
 

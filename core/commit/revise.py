@@ -72,7 +72,8 @@ class Revision:
     @property
     def spec(self) -> dict[str, Any]:
         """A key that an append changed is true of only some of the files, so it matches no spec."""
-        old, spec = self.kept.spec if self.kept else {}, stored_form(self.plan.spec)
+        spec = stored_form(self.plan.spec)
+        old = {"near_duplicates": None} | self.kept.spec if self.kept else {}
         return {key: now if old.get(key, now) == now else MIXED for key, now in spec.items()}
 
     def applies_to(self, base: Snapshot) -> bool:

@@ -1,6 +1,7 @@
 """The same builds on real engines, held to the local engine's bytes."""
 
 import re
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -16,6 +17,7 @@ from support import engines
 from support.builds import IN_PROCESS, shardmill, shardmill_process
 from support.comparisons import ROWS, USERS_CODE, described, records_by_split, shards
 from support.containers import KINDS, photo
+from support.living import LIVING
 from support.running import receipts, started, wait_for
 
 pytestmark = pytest.mark.usefixtures("fetched")
@@ -124,6 +126,19 @@ class TestWithWorkersFromTheWheel:
         # These workers lack the optional HEIC decoder, whose version the description gives.
         ours, local = (described(out) | {"versions": {}} for out in (tmp_path, objects.reference))
         assert ours == local
+
+    def test_syncs(self, flags, tmp_path):
+        """One pipeline, since each job takes long to start."""
+        local, remote = tmp_path / "local", tmp_path / "remote"
+        cases = {kind: make(tmp_path / kind, local / kind) for kind, make in LIVING.items()}
+        shutil.copytree(local, remote)
+        for out, options in ((local, IN_PROCESS), (remote, flags)):
+            with beam.Pipeline(options=PipelineOptions(options)) as pipeline:
+                for kind, (source, spec, _) in cases.items():
+                    pipeline | kind >> transforms.BuildDataset(source, out / kind, spec, sync=True)
+        for kind in cases:
+            assert described(remote / kind)["syncs"] == 1
+            assert shards(remote / kind) == shards(local / kind)
 
     def test_the_users_function_reaches_workers_that_lack_its_file(self, flags, images, tmp_path):
         (code := tmp_path / "prep.py").write_text(USERS_CODE)

@@ -124,7 +124,7 @@ def test_arrays(arrays, out):
     assert shards(out) == shards(arrays.reference)
 
 
-def test_append_and_overwrite(few, out, tmp_path):
+def test_append_sync_and_overwrite(few, out, tmp_path):
     def on_both(*words):
         results = [build(words[0], place, *words[1:]) for place in (out, tmp_path)]
         assert shards(out) == shards(tmp_path)
@@ -134,6 +134,10 @@ def test_append_and_overwrite(few, out, tmp_path):
     assert on_both(few[0]) == ("built", 12)
     assert "--append" in builds.shardmill("build", few[1], out).err
     assert on_both(few[1], "--append") == ("appended", 18)
+    mended = few[1].replace("18.csv", "mended.csv")
+    lines = storage_for(mended).read(few[1]).splitlines(keepends=True)
+    storage_for(mended).write(mended, b"".join(lines[:-2]).replace(b"cat", b"dog", 1))
+    assert on_both(mended, "--sync", "--near-duplicates=report") == ("synced", 16)
     assert on_both(few[0], "--overwrite", "--resize=8") == ("overwritten", 12)
 
 

@@ -1,4 +1,4 @@
-"""Stops a build, an overwrite and an append at every storage operation in turn."""
+"""Stops a build, an overwrite, an append and a sync at every storage operation in turn."""
 
 import errno
 import itertools
@@ -76,11 +76,14 @@ def test_a_kill_at_any_operation_leaves_old_or_new_and_a_rerun_finishes(kind, tm
     assert min(Counter(versions)[each] for each in (0, 1)) >= 5
     # Once finished, work is never lost again: not while pieces are joined, nor in the commit.
     assert reused == sorted(reused)
-    assert max(filter(math.isfinite, reused)) == (12 if kind == "append" else 11)
+    assert max(filter(math.isfinite, reused)) == {"append": 12, "sync": 2}.get(kind, 11)
 
 
-def test_a_full_disk_at_any_operation_is_a_message_and_a_rerun_finishes(tmp_path, monkeypatch):
-    scenario = make_scenario("overwrite", tmp_path, rows=6)
+@pytest.mark.parametrize("kind", ["overwrite", "sync"])
+def test_a_full_disk_at_any_operation_is_a_message_and_a_rerun_finishes(
+    kind, tmp_path, monkeypatch
+):
+    scenario = make_scenario(kind, tmp_path, rows=6)
     for failing in itertools.count():
         out, calls = scenario.fresh_copy(tmp_path / "out"), itertools.count()
 

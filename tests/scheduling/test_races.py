@@ -34,6 +34,7 @@ class Race:
 
     The build follows a failed one, whose list of rejects is the very one that it will publish. The
     overwrite takes a free name, reuses two and leaves two stale. The append keeps its rejects.
+    The sync rewrites a shard under its own name, and adds one.
     """
 
     def __init__(self, world, kind, source, on_cluster):
@@ -46,9 +47,11 @@ class Race:
         if kind == "build":
             with pytest.raises(DataError, match="1 of 3 rows"):
                 PlainRunner().build(source, world.out, Spec(resize=2))
-        if kind == "append":
+        if kind in ("append", "sync"):
             self.rerun()
             write_image(source / "dog/new.jpg", draw(9))
+        if kind == "sync":
+            (source / "cat/001.jpg").rename(source / "dog/001.jpg")
         self.readings = [self.read()] if kind != "build" else []
         status = self.rerun(PlainRunner(self._stop_before_commit, outlives_launcher=on_cluster))
         self._statuses = status, self.rerun()
@@ -242,7 +245,7 @@ def test_a_commit_that_wakes_after_a_different_one_changes_nothing(kind, place, 
 
 
 @pytest.mark.parametrize("place", ["disk", "s3-replayed"])
-@pytest.mark.parametrize("kind", ["overwrite", "append"])
+@pytest.mark.parametrize("kind", ["overwrite", "append", "sync"])
 def test_seeded_orders_of_a_commit_and_an_export(kind, place, make_race):
     race, tally = make_race(place, kind), Counter()
     race.export()

@@ -16,7 +16,7 @@ from support.scenarios import KINDS, make_array_scenario, make_scenario
 from support.servers import s3_server
 
 # Each line is a test, and they are many so that two cores stay busy.
-LOTS = [("images", "disk", 3)]
+LOTS = [("images", "disk", len(KINDS))]
 if os.environ.get("SHARDMILL_MANY_KILLS"):
     LOTS = [("images", "s3", 50), ("arrays", "s3", 50)]
     LOTS += 6 * [("images", "disk", 75), ("arrays", "disk", 75)]

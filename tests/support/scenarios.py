@@ -1,4 +1,4 @@
-"""A build, an overwrite and an append, each with the states that it may leave behind."""
+"""A build, an overwrite, an append and a sync, each with the states that it may leave behind."""
 
 import shutil
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from support.builds import shardmill, tree
 from support.comparisons import described, upload
 from support.photos import class_folders
 
-KINDS = ("build", "overwrite", "append")
+KINDS = ("build", "overwrite", "append", "sync")
 
 
 @dataclass
@@ -77,9 +77,16 @@ def make_scenario(kind, root, rows=12, side=16):
     (source / "cat/000.jpg").write_bytes(b"")
     common = "--max-rejects", 1, "--gzip"
     old, new = (*common, "--resize", 8, "--shards", 3), (*common, "--resize", side, "--shards", 2)
-    return _scenario(
-        kind, source, old, new, lambda: class_folders(source, rows, ["cat", "eel"], start=rows)
-    )
+
+    def change():
+        if kind == "append":
+            class_folders(source, rows, ["cat", "eel"], start=rows)
+        else:
+            (source / "dog/001.jpg").rename(source / "owl/001.jpg")
+            (source / "owl/002.jpg").unlink()
+            class_folders(source, 1, ["eel"], start=rows)
+
+    return _scenario(kind, source, old, new, change)
 
 
 def make_array_scenario(kind, root, rows=12, side=16):
@@ -90,21 +97,23 @@ def make_array_scenario(kind, root, rows=12, side=16):
     def save(count):
         np.savez_compressed(root / "source.npz", x=values[:count], out_y=np.arange(count))
 
+    def change():
+        values[1] += kind == "sync"
+        save(2 * rows if kind == "append" else rows - 1)
+
     save(rows)
-    return _scenario(
-        kind, root / "source.npz", ("--shards", 3), ("--shards", 2), lambda: save(2 * rows)
-    )
+    return _scenario(kind, root / "source.npz", ("--shards", 3), ("--shards", 2), change)
 
 
-def _scenario(kind, source, old_flags, flags, add_rows):
+def _scenario(kind, source, old_flags, flags, change):
     start = source.parent / "start"
     start.mkdir()
     if kind != "build":
         earlier = old_flags if kind == "overwrite" else flags
         assert shardmill("build", source, start, *earlier).status == 0
         flags = *flags, f"--{kind}"
-    if kind == "append":
-        add_rows()
+    if kind in ("append", "sync"):
+        change()
     end = shutil.copytree(start, source.parent / "end")
     assert shardmill("build", source, end, *flags).status == 0
     return Scenario(source, flags, start, tree(end), [reading(start), reading(end)])
