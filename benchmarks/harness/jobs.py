@@ -17,7 +17,7 @@ from contenders.rows import annotated, attributed, labelled
 from harness import peers
 from harness.agreement import Layout, Record, read_objects, read_whole
 from harness.containers import Containers
-from harness.inputs import ARRAY_ROW, LARGE, MEDIUM, SMALL, Inputs, files_of
+from harness.inputs import ARRAY_ROW, CLASSES, LARGE, MEDIUM, SMALL, Inputs, files_of
 from harness.measuring import measure
 
 SHARDMILL = Path(sys.executable).with_name("shardmill")
@@ -250,6 +250,30 @@ def reshard(bench: Bench) -> Job:
     return Job(title, contenders, read_whole, containers.labels, "every record's bytes")
 
 
+def mend(bench: Bench) -> Job:
+    count = bench.count(21_397)
+    source = bench.inputs.labelled(MEDIUM, count)
+    with source.with_name(f"mended-{count}.csv").open("w") as file:
+        print("image,label", file=file)
+        wrong = set(np.random.default_rng(0).choice(count, 10, replace=False))
+        for row, (name, label) in enumerate(labelled(source)):
+            print(f"{name},{(label + (row in wrong)) % CLASSES}", file=file)
+    mended, shards = Path(file.name), bench.count(100)
+    contenders = {}
+    for name, options in {"untouched": (), "resized": _SHORTER}.items():
+        first = bench.build(source, *options, shards=shards)
+        contenders[f"build-{name}"] = bench.build(mended, *options, shards=shards)
+        contenders[f"sync-{name}"] = bench.build(
+            mended,
+            *options,
+            "--sync",
+            shards=shards,
+            prepare=partial(measure, first.command, bench.log),
+        )
+    title = f"10 labels mended among {count:,} JPEGs of 800x600 in {shards} shards"
+    return Job(title, contenders, Layout().read, _classes, "")
+
+
 def plan(bench: Bench) -> Job:
     rows = max(10_000, bench.count(1_000_000))
     options = ["--splits", "train=0.8,val=0.1,test=0.1", "--group", "patient", "--json"]
@@ -370,7 +394,7 @@ JOBS = {
     job.__name__.replace("_", "-"): job
     for job in (
         *(untouched, resize, large, fidelity, faces, pixels, arrays, boxes, masks),
-        *(packed, packed_resize, reshard),
+        *(packed, packed_resize, reshard, mend),
         *(plan, plan_coco, start_up, load),
     )
 }

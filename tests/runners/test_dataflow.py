@@ -23,6 +23,7 @@ from support import builds
 from support.builds import Outcome, shardmill
 from support.comparisons import USERS_CODE, shards, upload
 from support.dataflow_service import dataflow_service
+from support.living import living_images
 from support.servers import gcs_server
 
 ROOT = Path(__file__).parents[2]
@@ -131,6 +132,18 @@ def test_waiting_for_arrays(arrays, bucket, cloud, service, wheel_python):
     outcome = build(f"{bucket}/arrays.npz", f"{bucket}/out", *arrays.flags, *cloud)
     assert (outcome.status, outcome.json["status"]) == (0, "built"), outcome.err
     assert shards(f"{bucket}/out") == shards(arrays.reference)
+
+
+def test_waiting_for_a_sync(bucket, cloud, service, wheel_python, tmp_path):
+    source, spec, counts = living_images(tmp_path / "source", local := tmp_path / "out")
+    remote, out = upload(source.parent, f"{bucket}/source"), upload(local, f"{bucket}/out")
+    (tmp_path / "spec.yaml").write_text(spec.to_yaml())
+    flags = "--spec", tmp_path / "spec.yaml", "--sync"
+    service.work = lambda: work(service.jobs[0], wheel_python)
+    outcome = build(f"{remote}/{source.name}", out, *flags, *cloud)
+    assert tuple(outcome.json[key] for key in ("added", "changed", "removed")) == counts
+    assert build(source, local, *flags).status == 0
+    assert shards(out) == shards(local)
 
 
 def test_the_users_function_travels_in_the_graph(

@@ -29,6 +29,8 @@ def lay_out_files(folder):
     manifest(folder / "train_images/train.csv", "image_id,label,patient_id", rows).rename(
         folder / "train.csv"
     )
+    lines = (folder / "train.csv").read_text().replace("0.jpg,0", "0.jpg,1").splitlines()
+    (folder / "corrected.csv").write_text("\n".join(lines[:-2]))
     write_image(folder / "test_images/unseen.jpg", draw(0))
     write_image(folder / "cat.png", draw(1))
     write_image(folder / "img_align_celeba/000001.jpg", draw(2, 178, 218))
