@@ -10,6 +10,7 @@ from shardmill.errors import DataError, Reject, ShardmillError, UsageError
 
 if TYPE_CHECKING:
     from shardmill.read.numpy import open
+    from shardmill.read.summary import info
     from shardmill.read.tensorflow import load, mirror
     from shardmill.spec import Spec
     from shardmill.write.files import RotatingWriter, write_arrays
@@ -21,6 +22,7 @@ __all__ = [
     "ShardmillError",
     "Spec",
     "UsageError",
+    "info",
     "load",
     "mirror",
     "open",
@@ -31,6 +33,7 @@ __all__ = [
 _HOMES = {
     "RotatingWriter": "write.files",
     "Spec": "spec",
+    "info": "read.summary",
     "load": "read.tensorflow",
     "mirror": "read.tensorflow",
     "open": "read.numpy",

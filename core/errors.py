@@ -1,7 +1,9 @@
 """The errors that users see. Each message gives the place, the value and the fix."""
 
+import contextlib
+import contextvars
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from shardmill.wording import first_few
@@ -23,6 +25,9 @@ Reason = Literal[
     "transform",
 ]
 
+AFTER_A_FAULT = "Once that is mended, run the same command again; finished work is kept."
+_KEEPS_FLAGS = contextvars.ContextVar("keeps_flags", default=False)
+
 
 class ShardmillError(Exception):
     """A fault that the user can mend, shown without a traceback."""
@@ -37,10 +42,7 @@ class DataError(ShardmillError):
     def from_os_error(cls, error: OSError) -> "DataError":
         place = f"{error.filename}: " if error.filename else ""
         fault = str(error.strerror or error).removesuffix(".")
-        return cls(
-            f"{place}{fault}. Once that is mended, run the same command again; "
-            "finished work is kept."
-        )
+        return cls(f"{place}{fault}. {AFTER_A_FAULT}")
 
 
 class UsageError(ShardmillError):
@@ -63,6 +65,29 @@ class BadRowError(DataError):
 
 class Reject(ShardmillError):  # noqa: N818
     """Raise this in a transform or a decoder to leave the row out. The message says why."""
+
+
+@contextlib.contextmanager
+def keeping_flags() -> Iterator[None]:
+    """Errors in this block, and those of a graph that is made in it, are not translated."""
+    token = _KEEPS_FLAGS.set(True)
+    try:
+        yield
+    finally:
+        _KEEPS_FLAGS.reset(token)
+
+
+def keeps_flags() -> bool:
+    return _KEEPS_FLAGS.get()
+
+
+def reword(error: ShardmillError, change: Callable[[str], str]) -> None:
+    """In place, so that the error keeps its class, its cause and its traceback."""
+    if isinstance(error, BadRowError):
+        error.detail = change(error.detail)
+        error.args = error.reason, error.detail
+    elif error.args == (str(error),) and not isinstance(error, Reject):
+        error.args = (change(str(error)),)
 
 
 def refuse_warnings(warnings: Sequence[str]) -> None:

@@ -18,6 +18,7 @@ from shardmill.wording import folded
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from shardmill.features.resizing import Resizing
     from shardmill.images.annotations import Annotation
     from shardmill.images.losses import Loss
     from shardmill.images.picture import Picture
@@ -241,6 +242,11 @@ class Feature(Settings):
         return False
 
     @property
+    def is_resizable(self) -> bool:
+        """Whether it is a photo that `load` stretches, and that other keys then follow."""
+        return False
+
+    @property
     def annotates(self) -> bool:
         """Whether `annotation` is worth calling for every row."""
         return type(self).annotation is not Feature.annotation
@@ -305,6 +311,18 @@ class Feature(Settings):
     def decode_tensor(self, field: Field, record: Mapping[str, Tensor], tf: Any) -> Tensor:
         """Gives the key's tensor, from a parsed record. `tf` is TensorFlow."""
         return record[field.key]
+
+    def resized(self, field: Field, value: Tensor, resizing: Resizing) -> Tensor:
+        """Gives the decoded tensor as it is once `load` has stretched the record's photos.
+
+        A feature that is drawn on the picture has to say how, or it would be left behind.
+        """
+        if self.annotates:
+            raise UsageError(
+                f"{field.key!r} is drawn on the image, and its type {self.type!r} cannot follow "
+                "resize. Leave out resize, and give the size when you build."
+            )
+        return value
 
     def padding(self, field: Field) -> int | str | None:
         """What fills up the shorter values of a batch, if they may be filled up."""

@@ -16,6 +16,7 @@ from shardmill.features.base import (
     Field,
     Ingredients,
     ParsedRecord,
+    Tensor,
     shape_text,
 )
 from shardmill.features.pictures import EncodedFeature, misshapen, require_shape, sides_of
@@ -24,6 +25,7 @@ from shardmill.model.columns import FILE
 from shardmill.model.settings import Colour, ImageSize
 
 if TYPE_CHECKING:
+    from shardmill.features.resizing import Resizing
     from shardmill.images.annotations import ClassMask, Trail
     from shardmill.images.raster import Raster
 
@@ -91,6 +93,9 @@ class MaskFeature(EncodedFeature):
             fault = f"it has {images.conversion.describe_values(mask)}"
             raise misshapen(field, mask.shape, ingredients, fault, f"Make them {field.dtype}.")
         return images.codec.encode_mask(values)
+
+    def resized(self, field: Field, value: Tensor, resizing: Resizing) -> Tensor:
+        return value if self.size else resizing.nearest(value)
 
     def dimensions(self, field: Field, record: ParsedRecord) -> dict[str, int]:
         return {} if self.size else super().dimensions(field, record)

@@ -25,6 +25,7 @@ from shardmill.features.pictures import EncodedFeature, misshapen, sides_of
 from shardmill.model.columns import OBJECT_NAMES, OBJECT_PLACES, OBJECTS, SEPARATOR
 
 if TYPE_CHECKING:
+    from shardmill.features.resizing import Resizing
     from shardmill.images.objects import Objects
     from shardmill.images.picture import Picture
     from shardmill.images.raster import Raster
@@ -34,6 +35,7 @@ Unit = Literal["fraction", "pixel"]
 
 EDGES = ("xmin", "ymin", "xmax", "ymax")
 _KINDS: dict[str, Kind] = {"int64": "int64", "float32": "float"}
+_SIDE_ALONG = {"x": "width", "y": "height"}
 _COUNT = "number of objects"
 
 
@@ -145,6 +147,9 @@ class BoxFeature(_ListedFeature):
         side = objects.size[at % 2] if self.unit == "fraction" else 1
         return [each.box[at] / side for each in objects.kept]
 
+    def resized(self, field: Field, value: Tensor, resizing: Resizing) -> Tensor:
+        return resizing.scaled(value, _SIDE_ALONG[self.of[0]]) if self.unit == "pixel" else value
+
     def check(self, field: Field, record: ParsedRecord) -> str | None:
         most = 1 if self.unit == "fraction" else math.inf
         stray = next((value for value in record[field.key] if not 0 <= float(value) <= most), None)
@@ -166,6 +171,9 @@ class ObjectFeature(_ListedFeature):
         if self.of in ("label", "name", "area"):
             return [getattr(each, self.of) for each in objects.kept]
         return [getattr(each.given, self.of) for each in objects.kept]
+
+    def resized(self, field: Field, value: Tensor, resizing: Resizing) -> Tensor:
+        return resizing.scaled(value, "height", "width") if self.of == "area" else value
 
 
 class KeypointFeature(_ListedFeature):
@@ -210,6 +218,10 @@ class KeypointFeature(_ListedFeature):
             return values
         return [value / objects.size[at] for value in values]
 
+    def resized(self, field: Field, value: Tensor, resizing: Resizing) -> Tensor:
+        is_length = self.unit == "pixel" and self.of in _SIDE_ALONG
+        return resizing.scaled(value, _SIDE_ALONG[self.of]) if is_length else value
+
 
 class ObjectMaskFeature(_ListedFeature):
     """A PNG of 0 and 1 for each object, of the whole image's size."""
@@ -246,6 +258,12 @@ class ObjectMaskFeature(_ListedFeature):
             lambda: tf.zeros([length or 0 for length in field.shape], tf.uint8),
         )
         return tf.ensure_shape(masks, field.shape)
+
+    def resized(self, field: Field, value: Tensor, resizing: Resizing) -> Tensor:
+        tf = resizing.tf
+        # With no mask to measure, the key alone does not know the image's size.
+        shape = tf.shape(value, tf.int64)[0], *map(resizing.old_side, ("height", "width"))
+        return resizing.nearest(tf.reshape(value, shape), first_axis=1)
 
     def check(self, field: Field, record: ParsedRecord) -> str | None:
         try:
@@ -297,6 +315,9 @@ class ClassMaskFeature(FromObjects, EncodedFeature):
         for each in sorted(objects.kept, key=lambda each: -each.area):
             np.copyto(classes, each.label, where=objects.mask(each).view(bool))
         return images.codec.encode_mask(classes)
+
+    def resized(self, field: Field, value: Tensor, resizing: Resizing) -> Tensor:
+        return resizing.nearest(value)
 
     def draw(self, field: Field, value: Any, photos: Sequence[Raster], side: int) -> Drawing:
         from shardmill.features.drawing import draw_mask

@@ -22,6 +22,7 @@ from shardmill.features.base import (
     TfdsForm,
     shape_text,
 )
+from shardmill.features.copies import cannot_follow, is_named_as_mask
 from shardmill.features.pictures import (
     EncodedFeature,
     PictureFeature,
@@ -43,6 +44,7 @@ from shardmill.model.settings import (
 from shardmill.wording import counted
 
 if TYPE_CHECKING:
+    from shardmill.features.resizing import Resizing
     from shardmill.images.annotations import Trail
     from shardmill.images.picture import Picture
     from shardmill.images.raster import Raster
@@ -79,6 +81,13 @@ class PhotoFeature(PictureFeature):
     @property
     def file_columns(self) -> tuple[str, ...]:
         return (self.column,) if self.column else ()
+
+    @property
+    def is_resizable(self) -> bool:
+        return self.size is None
+
+    def resized(self, field: Field, value: Tensor, resizing: Resizing) -> Tensor:
+        return value if self.size else resizing.blended(value)
 
     def settings(self, spec: ImageSettings) -> ImageSettings:
         """The spec's, under its own. A range that was meant for another depth does not pass."""
@@ -197,6 +206,14 @@ class ImageFeature(PhotoFeature, _CompressedFeature):
         if not (self.column or ingredients.image_file):
             ingredients.image_file = data
         return data
+
+    def resized(self, field: Field, value: Tensor, resizing: Resizing) -> Tensor:
+        # A further image that was never laid out was found in somebody's records.
+        if not self.column or self.quality:
+            return super().resized(field, value, resizing)
+        if is_named_as_mask(field.key):
+            return resizing.nearest(value)
+        raise cannot_follow(field.key, "may be a photo or a mask")
 
     def dimensions(self, field: Field, record: ParsedRecord) -> dict[str, int]:
         if self.size or self.column:
@@ -378,6 +395,10 @@ class ImageSizeFeature(Feature):
         if self.of == "channels":
             return picture.channels
         return picture.shape[0 if self.of == "height" else 1]
+
+    def resized(self, field: Field, value: Tensor, resizing: Resizing) -> Tensor:
+        follows = self.of != "channels" and self.image in (None, *resizing.photos)
+        return resizing.new_side(self.of) if follows else value
 
     def dimensions(self, field: Field, record: ParsedRecord) -> dict[str, int]:
         return {} if self.image else {self.of: int(record[field.key][0])}

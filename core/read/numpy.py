@@ -3,7 +3,8 @@
 import bisect
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+import reprlib
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, SupportsIndex
 
@@ -16,6 +17,7 @@ from shardmill.errors import UsageError
 from shardmill.features.layout import Layout, reading_view
 from shardmill.format.published import Published
 from shardmill.read.shards import ListedFile, PinnedShards, as_listed, select_splits
+from shardmill.spec.arguments import naming_arguments
 from shardmill.storage import paths
 from shardmill.wording import first_few
 
@@ -30,23 +32,33 @@ class _Shard(NamedTuple):
 
 def open(
     dataset: paths.PathLike,
-    split: str = "train",
+    split: str | Sequence[str] = "train",
     *,
     fold: int | None = None,
     supervised: bool = False,
     box_format: str | None = None,
+    transform: Callable[[Any], Any] | None = None,
 ) -> "Records":
     """Returns a split's records as a sequence of dicts of decoded NumPy values.
 
     It can be pickled, and serves as a PyTorch map-style dataset or a Grain source.
 
     Args:
+        split: a name, or a list of them to read one after another.
         fold: makes "val" that fold, and "train" the others.
         supervised: give `(image, label)`, or for arrays `(inputs, targets)`, as `load` does.
             With boxes, the label is a dict as torchvision's detectors take it.
         box_format: as in `load`.
+        transform: is given each item, the dict or the tuple, every time that it is read. What it
+            returns takes the item's place.
     """
-    published = Published.at(dataset)
+    if transform is not None and not callable(transform):
+        raise UsageError(
+            f"transform is {reprlib.repr(transform)}, which cannot be called. Give a function "
+            "that takes one item and returns what you want in its place."
+        )
+    with naming_arguments(dataset):
+        published = Published.at(dataset)
     info = published.info
     splits = select_splits(info, split, fold)
     shards = [
@@ -54,7 +66,8 @@ def open(
         for name in splits
         for shard in info.splits[name].shards
     ]
-    return Records(published.folder, splits, shards, info.layout, info.gzip, supervised, box_format)
+    view = supervised, box_format, transform
+    return Records(published.folder, splits, shards, info.layout, info.gzip, *view)
 
 
 class Records(Sequence[Any]):
@@ -72,24 +85,27 @@ class Records(Sequence[Any]):
         gzip: bool,
         supervised: bool,
         box_format: str | None = None,
+        transform: Callable[[Any], Any] | None = None,
     ) -> None:
         self._arguments = folder, splits, shards, layout, gzip, supervised, box_format
         self._folder, self._splits, self._shards = folder, splits, shards
-        self._gzip, self._supervised = gzip, supervised
+        self._gzip, self._supervised, self._transform = gzip, supervised, transform
         self._layout, self._arrange = reading_view(layout, supervised, box_format)
         self._starts = [0, *itertools.accumulate(shard.records for shard in shards)]
         self._files = PinnedShards(folder)
         self._offsets: dict[int, NDArray[np.int64]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Records, self._arguments
+        return Records, (*self._arguments, *([] if self._transform is None else [self._transform]))
 
     def __repr__(self) -> str:
         # Grain checks this when it restores a checkpoint, so it tells the content, not the place.
         content = hashing.fingerprint([shard.file for shard in self._shards])
+        # A function's own repr has its address, which differs in every process.
+        transformed = "" if self._transform is None else "transformed, "
         return (
             f"<shardmill records: {len(self)} of {'+'.join(self._splits)}, "
-            f"supervised={self._supervised}, content {content}>"
+            f"supervised={self._supervised}, {transformed}content {content}>"
         )
 
     def __len__(self) -> int:
@@ -97,7 +113,9 @@ class Records(Sequence[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         for shard in self._shards:
-            yield from map(self._decode, self._files.read_records(shard.file, self._gzip))
+            # Not `map`, which would take a transform's StopIteration for the end of the shard.
+            for payload in self._files.read_records(shard.file, self._gzip):
+                yield self._decode(payload)
 
     def __getitem__(self, position: SupportsIndex | slice) -> Any:
         if isinstance(position, slice):
@@ -133,14 +151,16 @@ class Records(Sequence[Any]):
 
     def _decode(self, payload: bytes) -> Any:
         record = self._layout.parse(payload)
-        return self._arrange({f.key: f.feature.decode(f, record) for f in self._layout.fields})
+        item = self._arrange({f.key: f.feature.decode(f, record) for f in self._layout.fields})
+        return item if self._transform is None else self._transform(item)
 
     def _require_seeking(self) -> None:
         if self._gzip:
-            raise UsageError(
-                f"The shards in {self._folder} are GZIP files, which can only be read in order. "
-                "Iterate over the records, or build with --no-gzip."
-            )
+            with naming_arguments(self._folder):
+                raise UsageError(
+                    f"The shards in {self._folder} are GZIP files, which can only be read in "
+                    "order. Iterate over the records, or build with --no-gzip."
+                )
 
     def _offsets_in(self, number: int) -> NDArray[np.int64]:
         """Where each of a shard's records starts, and then where the last one ends."""

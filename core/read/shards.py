@@ -19,6 +19,7 @@ from shardmill.errors import DataError, UsageError, suggest
 from shardmill.format import names
 from shardmill.format.info import DatasetInfo, FileInfo, read_info
 from shardmill.format.published import parse_table
+from shardmill.spec.arguments import as_arguments, naming_arguments
 from shardmill.storage import Stat, paths, storage_for
 from shardmill.tfrecord.framing import DamageError, read_frames, read_opened
 from shardmill.wording import first_few
@@ -29,9 +30,35 @@ Result = TypeVar("Result")
 _ATTEMPTS = 3
 
 
-def select_splits(info: DatasetInfo, split: str, fold: int | None = None) -> list[str]:
-    """With `fold`, "val" is that fold, and "train" is the others and any train-only rows."""
+def select_splits(
+    info: DatasetInfo, split: str | Sequence[str], fold: int | None = None
+) -> list[str]:
+    """The stored splits that a reader's `split` and `fold` stand for, in the order given."""
+    given = [split] if isinstance(split, str) else split
+    if not (isinstance(given, list | tuple) and given and all(isinstance(n, str) for n in given)):
+        raise UsageError(
+            f"split is {split!r}. Give a split's name, or a list of one or more. "
+            f"This dataset has {first_few(info.splits, 20)}."
+        )
     folds = [name for name in info.splits if re.fullmatch(r"fold\d+", name)]
+    # Whoever lists folds has chosen among them, so "train" can only be the train-only rows.
+    lists_folds = fold is None and any(name in folds for name in given)
+    chosen: dict[str, str] = {}
+    for name in given:
+        is_train_only = lists_folds and name == "train"
+        for each in [_existing(name, info)] if is_train_only else _meant(info, name, folds, fold):
+            if each in chosen:
+                both = f": with fold={fold}, {chosen[each]!r} and {name!r} both have it"
+                raise UsageError(
+                    f"split names {each!r} twice{'' if chosen[each] == name else both}. "
+                    "Name each split once."
+                )
+            chosen[each] = name
+    return list(chosen)
+
+
+def _meant(info: DatasetInfo, split: str, folds: list[str], fold: int | None) -> list[str]:
+    """With `fold`, "val" is that fold, and "train" is the others and any train-only rows."""
     if fold is None:
         if folds and (split == "train" or (split == "val" and split not in info.splits)):
             raise UsageError(
@@ -157,7 +184,8 @@ class PinnedShards:
         version = _version_of(paths.join(self._folder, names.INFO))
         known, places = self._listing
         if version is None or version != known:
-            info = read_info(self._folder)
+            with naming_arguments(self._folder):
+                info = read_info(self._folder)
             places = {as_listed(each, info): each.file for each in info.files}
             self._listing = version, places
         if file not in places:
@@ -168,8 +196,9 @@ class PinnedShards:
         return paths.join(self._folder, places[file])
 
     def _damaged(self, file: ListedFile) -> DataError:
-        return DataError(
+        message = (
             f"{paths.join(self._folder, file.name)} is missing or damaged. "
             f"Run shardmill verify {self._folder}. Restore what it names, or delete that and "
             "build again with --overwrite."
         )
+        return DataError(as_arguments(message, given=[self._folder]))

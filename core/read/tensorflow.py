@@ -1,7 +1,7 @@
 """A dataset as a `tf.data.Dataset`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,9 @@ from shardmill.format.published import Published
 from shardmill.model.arrays import is_storable
 from shardmill.read.foreign import common_compression, inferred_layout, loose_files
 from shardmill.read.payloads import Order, dataset_payloads, loose_payloads
+from shardmill.read.resize import Resizer, parse_size
 from shardmill.read.shards import select_splits
+from shardmill.spec.arguments import naming_arguments
 from shardmill.storage import find_files, paths
 
 _SHUFFLE_RECORDS = 2048
@@ -28,7 +30,7 @@ Tensors = Mapping[str, Any]
 
 def load(
     path: paths.PathLike | Sequence[paths.PathLike],
-    split: str = "train",
+    split: str | Sequence[str] = "train",
     *,
     fold: int | None = None,
     supervised: bool = False,
@@ -39,12 +41,14 @@ def load(
     shard: tuple[int, int] | None = None,
     features: Mapping[str, Mapping[str, Any]] | None = None,
     box_format: str | None = None,
+    resize: int | str | Sequence[int] | None = None,
 ) -> tf.data.Dataset:
     """Returns a split's records as dicts of decoded tensors, with static shapes and a known length.
 
     Args:
         path: a dataset's folder; or anybody's files, as a name, a glob or a list of them. Their
             keys are inferred from their first records, unless there are `features`.
+        split: a name, or a list of them to read one after another.
         fold: makes "val" that fold, and "train" the others.
         supervised: yield `(image, label)`, or for arrays `(inputs, targets)`, where the targets
             are the arrays whose names start with "out_". With boxes, the label is a dict of
@@ -57,7 +61,11 @@ def load(
         features: for array files without a dataset.json, `{name: {"dtype": ..., "shape": ...}}`.
         box_format: "xyxy" (the default), "xywh", "center_xywh" or "yxyx" in pixels, or one of
             them after "rel_" in fractions. Without `supervised`, it adds that dict to the record.
+        resize: stretches the images to a square's side, or to `(width, height)` or "WIDTHxHEIGHT"
+            as in a spec. Masks, boxes and keypoints follow.
     """
+    size = None if resize is None else parse_size(resize)
+    label_parts: list[str] = []
     buffer_size = _SHUFFLE_RECORDS if shuffle is True else int(shuffle)
     order = Order(buffer_size > 0, seed)
     if features is not None:
@@ -65,20 +73,25 @@ def load(
         files = find_files(path)
         records = loose_payloads(files, common_compression(files), shard, order)
     elif files := loose_files(path):
-        if split != "train" or fold is not None:
+        if split not in ("train", ["train"], ("train",)) or fold is not None:
             raise UsageError(
                 "Files without a dataset.json have no splits. Choose them by the glob."
             )
-        layout = inferred_layout(files, with_sizes=bool(batch_size))
+        layout = inferred_layout(files, with_sizes=bool(batch_size) and not size)
         records = loose_payloads(files, common_compression(files), shard, order)
     else:
         assert isinstance(path, str | os.PathLike)
-        dataset = Published.at(path)
+        with naming_arguments(path):
+            dataset = Published.at(path)
         layout, splits = dataset.info.layout, select_splits(dataset.info, split, fold)
         records = dataset_payloads(dataset, splits, shard, order)
+        if dataset.info.label_type == "vector":
+            label_parts = list(dataset.info.class_numbers)
     if buffer_size:
         records = records.shuffle(buffer_size, seed)
-    decoded = _decode(records, layout, supervised, box_format)
+    wanted, arrange = reading_view(layout, supervised, box_format, _TENSORFLOW)
+    resizer = Resizer(wanted, size, label_parts) if size else None
+    decoded = _decode(records, layout, wanted, resizer, arrange)
     if batch_size:
         decoded = _batch(decoded, layout, box_format, batch_size, drop_remainder)
     options = tf.data.Options()
@@ -88,14 +101,18 @@ def load(
 
 
 def _decode(
-    records: tf.data.Dataset, layout: Layout, supervised: bool, box_format: str | None
+    records: tf.data.Dataset,
+    layout: Layout,
+    wanted: Layout,
+    resizer: Resizer | None,
+    arrange: Callable[[Tensors], Any],
 ) -> tf.data.Dataset:
-    wanted, arrange = reading_view(layout, supervised, box_format, _TENSORFLOW)
     needed = {key for field in wanted.fields for key in field.feature.keys_read(field)}
 
     def decode(serialized: tf.Tensor) -> Any:
         record = layout.parse_tensor(serialized, needed, tf)
-        return arrange({f.key: f.feature.decode_tensor(f, record, tf) for f in wanted.fields})
+        values = {f.key: f.feature.decode_tensor(f, record, tf) for f in wanted.fields}
+        return arrange(resizer(values, tf) if resizer else values)
 
     # Nothing here branches on a tensor, and AutoGraph's rewriting is slow.
     return records.map(tf.autograph.experimental.do_not_convert(decode), tf.data.AUTOTUNE)
@@ -150,9 +167,9 @@ def _with_one_place(images: tf.Tensor, targets: Tensors) -> tuple[tf.Tensor, Ten
 def _check_batchable(specs: Any) -> None:
     if not all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(specs)):
         raise UsageError(
-            "These records may differ in shape, so they cannot be batched as they are. Build with "
-            "--resize, or leave out batch_size and resize with .map before .batch. For arrays, "
-            "leave out batch_size and call .padded_batch."
+            "These records may differ in shape, so they cannot be batched as they are. For images, "
+            "give load a size, as in resize=224. For arrays, leave out batch_size and call "
+            ".padded_batch."
         )
 
 

@@ -1,7 +1,7 @@
 """Finds stored numbers that are places in the picture, which a resize leaves behind."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
@@ -53,6 +53,15 @@ def stranded_coordinates(parts: Parts, columns: Sequence[str], spec: Spec) -> It
             f"They are stored as they are, and --resize with --fit {spec.fit} moves what they "
             "point at. Give --fit stretch, which keeps them true."
         )
+
+
+def named_as_places(names: Sequence[str], lists: Collection[str]) -> list[str]:
+    """For a reader, which has only names to go by. `lists` are those that hold several numbers."""
+    paired = _paired(names)
+    shapes = [name for name in names if any(map(_SHAPES.fullmatch, words_of(name)))]
+    series = [name for name in shapes if words_of(name)[-1].isdecimal() and len(shapes) > 1]
+    several = [name for name in shapes if name in lists or name in series]
+    return [name for name in names if name in paired or name in several]
 
 
 def _paired(columns: Sequence[str]) -> set[str]:

@@ -78,7 +78,9 @@ def check_distinct(files: Iterable[str]) -> None:
 
 def _check_name(name: str) -> None:
     if not paths.stays_inside(name) or paths.scheme(name):
-        raise ValueError(f"{name!r} is not a file inside OUT; give a relative name without '..'")
+        raise ValueError(
+            f"{name!r} is not a file inside the output folder; give a relative name without '..'"
+        )
     if (top := name.partition("/")[0].casefold()) in RESERVED:
         raise ValueError(f"shardmill keeps the name {top!r} for itself; choose another")
     if len(paths.name(name).encode()) > _MAX_NAME_BYTES:

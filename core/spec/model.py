@@ -9,6 +9,7 @@ from shardmill.features import AnyFeature
 from shardmill.features.masks import mask_keys
 from shardmill.images.settings import ImageSettings
 from shardmill.spec import documents
+from shardmill.spec.arguments import naming_arguments
 from shardmill.spec.mistakes import explain
 from shardmill.spec.options import (
     STORED_IF_GIVEN,
@@ -39,7 +40,8 @@ class Spec(FileOptions, SplitOptions, ImageOptions, ObjectOptions, SourceOptions
         try:
             super().__init__(**keys)
         except pydantic.ValidationError as error:
-            raise UsageError(explain(error, type(self))) from None
+            with naming_arguments():
+                raise UsageError(explain(error, type(self))) from None
 
     @classmethod
     def from_preset(cls, name: str, /, **overrides: Any) -> Self:

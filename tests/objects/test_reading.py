@@ -71,7 +71,7 @@ def test_a_batch_of_backgrounds_has_one_empty_place(built):
 
 
 def test_fractions_are_not_batched_over_padded_images(built, source, tmp_path):
-    with pytest.raises(UsageError, match="--resize"):
+    with pytest.raises(UsageError, match="resize=224"):
         load(built.out, supervised=True, batch_size=4, box_format="rel_yxyx")
     resized = build_objects(source, tmp_path, "instances", resize=32, shuffle=False)
     [batch] = load(resized.out, batch_size=4, box_format="rel_yxyx").as_numpy_iterator()

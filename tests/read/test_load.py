@@ -92,7 +92,7 @@ def test_a_shard_that_lost_records_is_an_error_and_not_a_short_epoch(source, tmp
     shard_files(tmp_path)[1].write_bytes(b"")
     with pytest.raises(tf.errors.FailedPreconditionError, match="expected to contain 50"):
         ids(load(tmp_path))
-    with pytest.raises(UsageError, match="Build with --resize"):
+    with pytest.raises(UsageError, match="give load a size, as in resize=224"):
         load(tmp_path, batch_size=2)
 
 

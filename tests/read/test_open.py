@@ -101,7 +101,7 @@ def test_an_id_that_two_records_share_is_refused(tmp_path):
 def test_gzip_iterates_and_explains_why_it_cannot_be_indexed(tmp_path):
     records = shardmill.open(numbers(tmp_path, 0, gzip=True))
     assert [record["n"] for record in records] == list(range(len(records))) == list(range(8))
-    with pytest.raises(shardmill.UsageError, match="--no-gzip"):
+    with pytest.raises(shardmill.UsageError, match="gzip=False"):
         records[0]
 
 
@@ -191,6 +191,34 @@ def test_a_dataset_in_a_bucket(tmp_path):
         upload(0)
         records = shardmill.open(url)
         assert [record["n"] for record in (*records, records[5])] == [*range(8), 5]
+        assert shardmill.info(url).splits == {"train": 8}
         upload(100)
         with pytest.raises(shardmill.DataError, match="overwritten"):
             records[5]
+
+
+def id_of(record):
+    return record["id"]
+
+
+def test_a_transform_gets_each_item_however_it_is_read(out):
+    records, expected = shardmill.open(out, "fold0", transform=id_of), stored_ids(out, "fold0")
+    assert list(records) == records[:] == list(pickle.loads(pickle.dumps(records))) == expected
+    assert records[-1] == records.by_id(expected[-1]) == expected[-1]
+    assert shardmill.open(out, "fold0", supervised=True, transform=type)[0] is tuple
+
+
+def test_only_a_transform_shows_in_the_repr_and_the_pickle(out):
+    plain, changed = (shardmill.open(out, "fold0", transform=f) for f in (None, lambda item: item))
+    assert repr(plain).startswith("<shardmill records: 4 of fold0, supervised=False, content ")
+    assert repr(changed) == repr(plain).replace("content", "transformed, content")
+    make, arguments = plain.__reduce__()
+    assert len(arguments) == 7
+    assert ids(make(*arguments[:6])) == ids(plain)
+
+
+def test_a_transform_that_fails_does_not_end_the_epoch_quietly(out):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(shardmill.open(out, "fold0", transform=lambda _: next(iter(()))))
+    with pytest.raises(shardmill.UsageError, match=r"transform is 'a\.py:f', which cannot be"):
+        shardmill.open(out, "fold0", transform="a.py:f")

@@ -28,8 +28,8 @@ from support.photos import class_folders
         ({"max_shard_size": "1 lightyear"}, "as in 100MB"),
         ({"file_name": "{indx}"}, "Did you mean 'index'?"),
         ({"file_name": "{split.__class__}"}, "is no placeholder"),
-        ({"file_name": "../{index}"}, "not a file inside OUT"),
-        ({"file_name": "/tmp/{index}"}, "not a file inside OUT"),
+        ({"file_name": "../{index}"}, "not a file inside the output folder"),
+        ({"file_name": "/tmp/{index}"}, "not a file inside the output folder"),
         ({"file_name": "records/{index}"}, "keeps the name 'records'"),
         ({"features": {"a": {"type": "imag"}}}, "features.a.type is 'imag'. Did you mean 'image'?"),
         (

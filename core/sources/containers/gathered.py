@@ -15,7 +15,7 @@ from shardmill.images.header import sniff_format
 from shardmill.model.packed import Packed, container_cell
 from shardmill.model.rows import Rows, fetch_rows, seal_table, store_rows, unseal_table
 from shardmill.sources.columns import IMAGE_COLUMNS, best_named
-from shardmill.sources.containers import ids
+from shardmill.sources.containers import ids, saved_names
 from shardmill.sources.containers.columns import (
     PackedColumn,
     choose_image,
@@ -33,9 +33,8 @@ from shardmill.tables import cells, parquet
 from shardmill.tables.table import Remarks, Table, check_cell_lengths
 from shardmill.wording import excerpt, folded, quoted
 
-GATHERED = "rows.gathered"
+GATHERED, _PLACE = saved_names.GATHERED, saved_names.GATHERED_PLACE
 
-_PLACE = "the PCollection"
 # Before the name of a column whose cells are bytes, for where those were put.
 _BYTES = "(bytes) "
 _DIGEST = "(digest)"

@@ -17,6 +17,7 @@ from shardmill.images.header import sniff_format
 from shardmill.sources.arrays.splits import rows_in_memory
 from shardmill.sources.containers.columns import likeliest_images
 from shardmill.sources.containers.ids import id_column
+from shardmill.sources.containers.saved_names import ARRAYS, TABLE
 from shardmill.spec import Spec
 from shardmill.storage import paths, storage_for
 from shardmill.tables.table import check_rows
@@ -31,13 +32,13 @@ def save_source(source: Any, spec: Spec, folder: str) -> tuple[str, Spec]:
     storage = storage_for(folder)
     if isinstance(source, Mapping):
         check_rows(rows_in_memory(source), "the dict", planned_here=False)
-        path = paths.join(folder, "arrays.npz")
+        path = paths.join(folder, ARRAYS)
         with storage.create(path) as file, zipfile.ZipFile(file, "w") as archive:
             for name, values in source.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     npy.write_array(member, values, allow_pickle=False)
         return path, spec
-    path = paths.join(folder, "table.parquet")
+    path = paths.join(folder, TABLE)
     table = _with_ids(_as_table(source))
     with storage.create(path) as file:
         pq.write_table(table, file, write_batch_size=_IMAGES_A_BATCH)
