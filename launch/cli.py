@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from shardmill import stalls
-from shardmill.errors import DataError, ShardmillError, UsageError
+from shardmill.errors import DataError, ShardmillError, UsageError, keeping_flags
 from shardmill.launch.libraries import prepare_for
 from shardmill.launch.streams import guarded_streams
 from shardmill.launch.terminal import say, saying_warnings
@@ -59,7 +59,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     fill_standard_descriptors()
-    with guarded_streams() as out, saying_warnings():
+    with guarded_streams() as out, saying_warnings(), keeping_flags():
         try:
             status = _run(list(sys.argv[1:] if argv is None else argv))
         except SystemExit:  # after --help or --version

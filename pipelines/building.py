@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardmill import stalls
-from shardmill.errors import ShardmillError
+from shardmill.errors import ShardmillError, keeps_flags, reword
 from shardmill.pipelines.descriptors import fill_standard_descriptors
 from shardmill.pipelines.results import BuildResult, Progress
 from shardmill.pipelines.runners import choose_runner
 from shardmill.shortages import shortage_behind
+from shardmill.sources.containers.saved_names import naming_the_source
 from shardmill.storage import paths
 
 if TYPE_CHECKING:
@@ -67,7 +68,8 @@ def build(
 
     def report(progress: Progress) -> None:
         assert on_progress
-        on_progress(dataclasses.replace(progress, warnings=(*progress.warnings, *stalled)))
+        notes, warnings = _named(progress.notes), (*_named(progress.warnings), *stalled)
+        on_progress(dataclasses.replace(progress, notes=notes, warnings=warnings))
 
     try:
         with choose_runner(beam_options, workers) as runner, stalls.watching_files(stalled.append):
@@ -80,11 +82,27 @@ def build(
             rules = overwrite, append, max_rejects, strict, sync, max_removed
             job = Job(source, folder, spec or Spec(), functions, *rules)
             result = launch(job, runner, report if on_progress else None)
-    except ShardmillError:
+    except ShardmillError as error:
+        _translate(error, spec, source, out, *beam_options)
         raise
     except Exception as error:
         if shortage := shortage_behind(error):
+            _translate(shortage, spec)
             raise shortage from error
         raise
     seconds = round(time.monotonic() - started, 2)
-    return dataclasses.replace(result, warnings=(*result.warnings, *stalled), seconds=seconds)
+    warnings = (*_named(result.warnings), *stalled)
+    return dataclasses.replace(result, warnings=warnings, seconds=seconds)
+
+
+def _named(remarks: Sequence[str]) -> tuple[str, ...]:
+    return tuple(map(naming_the_source, remarks))
+
+
+def _translate(error: ShardmillError, spec: Spec | None, *given: object) -> None:
+    if keeps_flags():
+        return
+    from shardmill.spec.arguments import as_arguments, keyword_defaults, locations_in
+
+    defaults, texts = keyword_defaults(build), (*given, *locations_in(spec))
+    reword(error, lambda message: as_arguments(naming_the_source(message), defaults, texts))

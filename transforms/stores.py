@@ -11,13 +11,14 @@ from shardmill import stalls
 from shardmill.storage import pacing
 from shardmill.storage.store import Access
 from shardmill.transforms import beam_internals
+from shardmill.transforms.arguments import for_workers
 
 # The name under which Beam's own Cloud Storage client reports to Dataflow.
 _COUNTER = "gcsio", "cumulativeThrottlingSeconds"
 
 
 def using_stores(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps a stage's function, when the graph is made, in `stores_in_use`."""
+    """Wraps a stage's function, when the graph is made, in `stores_in_use` and `for_workers`."""
     access = Access.here()
 
     def call(*arguments: Any) -> Any:
@@ -28,7 +29,8 @@ def using_stores(function: Callable[..., Any]) -> Callable[..., Any]:
         with stores_in_use(access):
             yield from function(*arguments)
 
-    return functools.wraps(function)(iterate if inspect.isgeneratorfunction(function) else call)
+    wrapper = iterate if inspect.isgeneratorfunction(function) else call
+    return for_workers(functools.wraps(function)(wrapper))
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from shardmill.format.info import MANIFEST_STEP, STEP, FunctionInfo
 from shardmill.model.identity import identify
 from shardmill.spec import Spec
 from shardmill.transforms import beam_internals
+from shardmill.transforms.arguments import for_callers
 
 # A transform as it stands in a graph, with its inputs and its label.
 Applied = Any
@@ -27,6 +28,12 @@ class Stage(beam.PTransform):
 
     heeds: ClassVar[type[pydantic.BaseModel] | None] = None
     spec: Spec
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        for name in ("__init__", "expand"):
+            if _is_ours(cls) and name in vars(cls):
+                setattr(cls, name, for_callers(vars(cls)[name]))
 
 
 class OwnSteps:

@@ -23,7 +23,7 @@ from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 
 from shardmill import stalls
 from shardmill.commit.job import Job
-from shardmill.errors import ShardmillError
+from shardmill.errors import ShardmillError, keeping_flags
 from shardmill.pipelines.runners.failures import as_user_error
 from shardmill.pipelines.runners.processes import die_with_parent
 from shardmill.transforms import beam_internals
@@ -64,7 +64,8 @@ def run_locally(job: Job, flags: Sequence[str], launcher: Connection) -> None:
         direct = options.view_as(DirectOptions)
         direct.direct_num_workers, direct.direct_running_mode = job.workers, "multi_processing"
         pipeline = beam.Pipeline("FnApiRunner", options)
-        pipeline | BuildLaunched(job)
+        with keeping_flags():
+            pipeline | BuildLaunched(job)
         workers = [_start_worker(options, line) for _ in range(direct.direct_num_workers)]
         line.mention([process.pid for process, _ in workers])
         line.exit_with_launcher()

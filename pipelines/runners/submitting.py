@@ -7,7 +7,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
 from shardmill.commit.job import Job
-from shardmill.errors import UsageError, suggest
+from shardmill.errors import UsageError, keeping_flags, suggest
 from shardmill.pipelines.runners.beam_options import runner_name
 from shardmill.pipelines.runners.failures import as_user_error
 from shardmill.transforms import beam_internals
@@ -60,7 +60,8 @@ class BeamRunner:
             pipeline = beam.Pipeline(self._runner, self._options)
         except ValueError as error:
             raise UsageError(f"Beam's options: {' '.join(str(error).split())}") from None
-        pipeline | BuildLaunched(job)
+        with keeping_flags():
+            pipeline | BuildLaunched(job)
         result = pipeline.run()
         if self.waits:
             try:

@@ -275,7 +275,7 @@ def test_plan_tries_it(source, prep):
 
 
 def test_arrays_take_none(out):
-    with pytest.raises(UsageError, match="--transform"):
+    with pytest.raises(UsageError, match="`transform`"):
         build({"x": np.zeros((2, 4, 4, 3), np.uint8)}, out, transform=lambda image, row: image)
 
 

@@ -84,7 +84,7 @@ def test_a_change_is_refused_by_name_and_overwrite_takes_it(change, keys, words,
     build(table, out, shuffle=False)
     change(table)
     before = times(out)
-    with pytest.raises(DataError, match=f"(?s){words}.*--overwrite"):
+    with pytest.raises(DataError, match=f"(?s){words}.*overwrite=True"):
         build(table, out, **keys)
     assert times(out) == before
     assert build(table, out, overwrite=True, **keys).generation == 2

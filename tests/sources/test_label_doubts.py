@@ -263,7 +263,7 @@ def test_blank_findings_are_filled_and_counted_for_every_class(photos, tmp_path)
 def test_dropping_rows_is_not_advised_where_it_would_shift_the_names(photos, tmp_path):
     with pytest.raises(DataError) as refusal:
         build(photos("label", 1, 2, 2, 3), tmp_path / "out", classes=NAMES)
-    assert "give --max-rejects" not in str(refusal.value)
+    assert "give max_rejects" not in str(refusal.value)
     classes = suggested_maps(str(refusal.value))[0]
     assert build(tmp_path / "t.csv", tmp_path / "out", classes=classes).warnings == ()
     names = {row["id"]: row["label_name"] for row in records_table(tmp_path / "out")}

@@ -99,9 +99,9 @@ def test_a_trial_is_never_taken_for_the_dataset(tmp_path):
             other.write_bytes(other.read_bytes() + b"\0")
     assert build(photos, out, limit=5).status == "up_to_date"
     for options in ({}, {"append": True}, {"limit": 6}):
-        with pytest.raises(DataError, match=r"(?s)holds a trial.*Give --overwrite"):
+        with pytest.raises(DataError, match=r"(?s)holds a trial.*Give overwrite=True"):
             build(photos, out, **options)
-    with pytest.raises(UsageError, match="Leave out --append"):
+    with pytest.raises(UsageError, match="Leave out append=True"):
         build(photos, out, limit=5, append=True)
     assert tree(out) == before
     assert build(photos, out, overwrite=True).records == 24
