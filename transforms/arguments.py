@@ -46,8 +46,15 @@ def _translate(error: ShardmillError, *arguments: object) -> None:
     for each in arguments:
         given += [each.source, each.out] if isinstance(each, Job) else []
         given += locations_in(getattr(each, "spec", each))
-    # A job has a field for each of the arguments that a build is run with.
-    reword(error, lambda text: as_arguments(naming_the_source(text), keyword_defaults(Job), given))
+
+    def in_python_terms(message: str) -> str:
+        # Pipelines that were written for the first release know this one error by its flag.
+        if "--max-rejects allows" in message:
+            message += " The command calls it `--max-rejects`."
+        # A job has a field for each of the arguments that a build is run with.
+        return as_arguments(naming_the_source(message), keyword_defaults(Job), given)
+
+    reword(error, in_python_terms)
 
 
 def _name_the_source(record: logging.LogRecord) -> bool:

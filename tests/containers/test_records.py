@@ -202,7 +202,7 @@ def test_what_a_copy_cannot_do_is_refused(make, old, photos, tmp_path, keys, mes
 
 
 def test_an_option_for_images_needs_some(make, tmp_path):
-    with pytest.raises(UsageError, match="`resize` is for images, and no key"):
+    with pytest.raises(UsageError, match="--resize is for images, and no key"):
         make(write_records(tmp_path / "a", [{"x": 1}]), resize=8)
 
 
@@ -223,7 +223,7 @@ def test_the_boxes_of_detection_records_follow_or_the_resize_is_refused(make):
     folder = public_data("annotated/odapi-anki")
     [path] = folder.rglob("test.record")
     given = {each["image/filename"]: each for each in map(parse, payloads(path))}
-    with pytest.raises(UsageError, match=r'Give Spec\.from_preset\("detection"\)'):
+    with pytest.raises(UsageError, match="Give --preset detection"):
         make(path, resize=64)
     assert make(path, resize=64, fit="stretch").warnings == ()
     made = make(path, preset="detection", resize=64, fit="stretch")
@@ -360,13 +360,13 @@ class TestADatasetOfOurOwn:
     def test_the_masks_of_objects_are_not_left_behind(self, make, tmp_path):
         coco = scenes(tmp_path / "coco")
         first = make(coco, images=coco.parent / "images", preset="instances")
-        with pytest.raises(UsageError, match="cannot follow `resize`"):
+        with pytest.raises(UsageError, match="cannot follow --resize"):
             make(first.out, resize=16, fit="stretch")
         with pytest.raises(UsageError, match="only boxes and classes can be read"):
             make(first.out, preset="instances", resize=16)
 
     def test_it_is_not_its_own_out(self, make, first):
-        with pytest.raises(UsageError, match="both `source` and `out`"):
+        with pytest.raises(UsageError, match="both SOURCE and OUT"):
             make(first.out, first.out)
 
     def test_a_lost_record_is_an_error(self, make, photos):

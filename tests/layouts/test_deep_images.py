@@ -101,14 +101,14 @@ def test_files_unlike_the_first_are_rejected(tmp_path):
     with pytest.raises(DataError, match="3 of 5 rows") as raised:
         quickly(source, tmp_path / "out", depth=16, channels="all")
     assert "has 3 channels here, and 4 in the first rows" in str(raised.value)
-    assert re.search('int16 values from -.* give depth="float"', str(raised.value))
+    assert re.search("int16 values from -.* give --depth float", str(raised.value))
 
 
 @pytest.mark.parametrize(
     "keys", [{"depth": 16, "format": "jpeg"}, {"depth": "float", "format": "png"}]
 )
 def test_a_format_that_cannot_hold_them_is_refused(tmp_path, keys):
-    with pytest.raises(UsageError, match="Leave out `format`"):
+    with pytest.raises(UsageError, match="Leave out --format"):
         quickly(folder_of(tmp_path, tiff(RAMP)), tmp_path / "out", **keys)
 
 

@@ -122,7 +122,7 @@ def test_only_a_further_image_has_its_own_depth():
 def test_a_mask_of_many_classes(built):
     instances = CLASSES.astype(np.uint16) * 26001
     files = {"image": png(PHOTO), "mask": tiff(instances.astype(np.int32))}
-    with pytest.raises(DataError, match="give depth=16"):
+    with pytest.raises(DataError, match="give --depth 16"):
         built(files, mask_column="mask")
     assert_array_equal(built(files, mask_column="mask", depth=16)["mask"], instances, strict=True)
     assert_array_equal(next(iter(shardmill.load(built.out)))["mask"], instances)
@@ -134,7 +134,7 @@ def test_a_mask_of_many_classes(built):
 def test_colours_become_class_numbers(built, tmp_path):
     colours = PALETTE[CLASSES[..., 0]]
     files, keys = {"image": png(PHOTO), "mask": png(colours)}, {"mask_column": "mask"}
-    with pytest.raises(DataError, match="give `classes` a map of its colours"):
+    with pytest.raises(DataError, match="give --classes a map of its colours"):
         built(files, **keys)
     keys["classes"] = {"road": "#804080", "void": [0, 0, 0], "car": "0,0,142"}
     expected = np.array([1, 0, 2], np.uint8)[CLASSES]
@@ -144,7 +144,7 @@ def test_colours_become_class_numbers(built, tmp_path):
     assert description(built.out)["features"]["mask"]["names"] == ["road", "void", "car"]
     assert (built.warnings, description(built.out)["classes"]) == ((), [])
     del keys["classes"]["car"]
-    with pytest.raises(DataError, match="the colour #00008e, which `classes` lacks"):
+    with pytest.raises(DataError, match="the colour #00008e, which --classes lacks"):
         built(files, **keys)
 
 
