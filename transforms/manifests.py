@@ -13,6 +13,7 @@ from shardmill.spec.options import SplitOptions
 from shardmill.splits.assign import assign_splits
 from shardmill.splits.trial import limit_rows
 from shardmill.storage import paths
+from shardmill.transforms.arguments import for_workers
 from shardmill.transforms.plumbing import workspace_for
 from shardmill.transforms.stores import using_stores
 from shardmill.transforms.upstream import Stage, steps_before
@@ -88,7 +89,7 @@ class AssignSplits(Stage):
         self.spec = spec
 
     def expand(self, manifests: beam.PCollection) -> beam.PCollection:
-        return manifests | beam.Map(assign_splits, self.spec)
+        return manifests | beam.Map(for_workers(assign_splits), self.spec)
 
 
 def _read(_: bytes, source: str, spec: Spec, workspace: Workspace | None) -> Manifest:

@@ -10,6 +10,7 @@ from shardmill.model.samples import Record, Sample
 from shardmill.model.units import Unit
 from shardmill.spec import Spec
 from shardmill.spec.options import ImageOptions
+from shardmill.transforms.arguments import for_workers
 from shardmill.transforms.stores import using_stores
 from shardmill.transforms.upstream import Stage
 from shardmill.write.calls import decode_with
@@ -50,7 +51,9 @@ class DecodeImages(Stage):
         self.spec, self._keep_pixels = spec or Spec(), keep_pixels
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        return samples | beam.Map(decode_sample, self.spec.image_settings, self._keep_pixels)
+        return samples | beam.Map(
+            for_workers(decode_sample), self.spec.image_settings, self._keep_pixels
+        )
 
 
 @beam.typehints.with_input_types(Sample)
@@ -63,7 +66,9 @@ class CallFunctions(Stage):
         self.spec, self._functions = spec, functions
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        return samples | beam.Map(decode_with, self.spec.image_settings, self._functions)
+        return samples | beam.Map(
+            for_workers(decode_with), self.spec.image_settings, self._functions
+        )
 
 
 @beam.typehints.with_input_types(Sample)
@@ -78,7 +83,7 @@ class ResizeImages(Stage):
         self.spec = spec
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        return samples | beam.Map(resize_sample, self.spec.image_settings)
+        return samples | beam.Map(for_workers(resize_sample), self.spec.image_settings)
 
 
 @beam.typehints.with_input_types(Sample)
@@ -93,7 +98,7 @@ class SerializeExamples(Stage):
         self.spec = spec
 
     def expand(self, samples: beam.PCollection) -> beam.PCollection:
-        return samples | beam.Map(serialize_sample, self.spec.image_settings)
+        return samples | beam.Map(for_workers(serialize_sample), self.spec.image_settings)
 
 
 def _load(unit: Unit) -> Iterator[Sample]:

@@ -13,6 +13,7 @@ from shardmill.model.samples import Record
 from shardmill.storage import paths
 from shardmill.storage.store import Access
 from shardmill.transforms import beam_internals
+from shardmill.transforms.arguments import for_callers
 from shardmill.transforms.planning import declare_own_steps
 from shardmill.transforms.plumbing import (
     BYTES_WRITTEN,
@@ -45,6 +46,7 @@ class WriteShards(beam.io.WriteToTFRecord):
         max_rejects: a number of rows, or a percentage such as "0.5%".
     """
 
+    @for_callers
     def __init__(
         self,
         out: paths.PathLike,

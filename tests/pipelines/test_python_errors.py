@@ -74,3 +74,18 @@ def test_the_readers(reader, tmp_path):
         getattr(shardmill, reader)(tmp_path)
     assert type(caught.value).__name__ == "DamagedDescriptionError"
     assert "build again with --overwrite" in builds.shardmill("verify", tmp_path).err
+
+
+def test_the_stages_that_use_no_storage(tmp_path):
+    def broken(image, row):
+        raise ValueError("my --resize 3")
+
+    source, out = class_folders(tmp_path / "photos", 4), tmp_path / "out"
+    words = r"(?s)^transform=broken failed on row.*ValueError: my --resize 3"
+    with pytest.raises(DataError, match=words), pipeline() as own:
+        own | transforms.BuildDataset(source, out, transform=broken)
+    table = pa.table({"image": [photo(0), photo(1)], "label": ["a", "b"], "fold": [0, 1]})
+    with pytest.raises(UsageError, match=r"^val_fold is 5"), pipeline() as own:
+        own | transforms.BuildDataset(table, out, Spec(fold_column="fold", val_fold=5))
+    with pytest.raises(UsageError, match=r"^max_rejects is 'some'"):
+        transforms.WriteShards(out, pipeline() | beam.Create([0]), max_rejects="some")
