@@ -259,19 +259,14 @@ def mend(bench: Bench) -> Job:
         for row, (name, label) in enumerate(labelled(source)):
             print(f"{name},{(label + (row in wrong)) % CLASSES}", file=file)
     mended, shards = Path(file.name), bench.count(100)
-    contenders = {}
-    for name, options in {"untouched": (), "resized": _SHORTER}.items():
-        first = bench.build(source, *options, shards=shards)
-        contenders[f"build-{name}"] = bench.build(mended, *options, shards=shards)
-        contenders[f"sync-{name}"] = bench.build(
-            mended,
-            *options,
-            "--sync",
-            shards=shards,
-            prepare=partial(measure, first.command, bench.log),
-        )
+    first_build = partial(measure, bench.build(source, shards=shards).command, bench.log)
+    contenders = {
+        "shardmill": bench.build(mended, shards=shards),
+        "sync": bench.build(mended, "--sync", shards=shards, prepare=first_build),
+    }
+    layout = Layout(exact=("image", "height", "width"))
     title = f"10 labels mended among {count:,} JPEGs of 800x600 in {shards} shards"
-    return Job(title, contenders, Layout().read, _classes, "")
+    return Job(title, contenders, layout.read, _classes, "every image's bytes and size")
 
 
 def plan(bench: Bench) -> Job:

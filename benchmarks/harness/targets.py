@@ -147,7 +147,7 @@ TARGETS = [
     *_packed("packed-resize"),
     _faster("reshard", ["loop"], 2),
     _memory("reshard"),
-    *(_time("mend", f"build-{kind}", 0.25, f"sync-{kind}") for kind in ("untouched", "resized")),
+    _time("mend", "shardmill", 0.25, who="sync"),
     _memory("plan-coco", gigabytes=1.5),
     _time("plan", "tenth", 12),
     _memory("plan", gigabytes=4),
