@@ -12,9 +12,8 @@ from shardmill.commit.compare import compare_rows
 from shardmill.commit.decide import decide, load_for, rows_to_write
 from shardmill.commit.job import Job
 from shardmill.errors import ShardmillError, refuse_warnings
-from shardmill.format.published import Published, Remainder
+from shardmill.format.published import Published, Remainder, joined
 from shardmill.format.snapshot import Snapshot
-from shardmill.model.rows import with_column
 from shardmill.preview import placed, read_contents
 from shardmill.splits.known import BY_CONTENT, BY_ID, PLACE_COLUMNS, Moves, match_rows, matched
 from shardmill.write.merging import has_files_to_merge
@@ -69,29 +68,37 @@ def row_differences(job: Job, dataset: Published) -> RowDifferences:
     is_fresh, records = changes.records < 0, dataset.records(PLACE_COLUMNS)
     fresh = dataclasses.replace(manifest, rows=manifest.rows.filter(is_fresh))
     unsearched = job.spec.model_copy(update={"near_duplicates": None})
-    digests = read_contents(fresh, unsearched, job.functions)["digest"]
-    rows = fresh.rows.select([*_ROW_KEY, "id"]).append_column("digest", digests)
+    contents = read_contents(fresh, unsearched, job.functions)
+    rows = _with_digests(fresh.rows, contents)
+    departing = records.take(np.setdiff1d(np.arange(len(records)), changes.records))
 
-    is_usable = pc.is_valid(digests).to_numpy()
+    is_usable = pc.is_valid(rows["digest"]).to_numpy()
     if (rejects := dataset.rejects(BY_ID[0])) is not None:
         is_mended = pc.is_in(rows["id"], pa.array(changes.mended, rows["id"].type)).to_numpy()
-        is_usable &= (match_rows(rows, rejects, BY_ID) < 0) | is_mended
+        # A copy that was dropped gets in once its twin is gone.
+        is_heir = pc.is_in(rows["digest"], departing["digest"]).to_numpy()
+        is_usable &= (match_rows(rows, rejects, BY_ID) < 0) | is_mended | is_heir
     usable = rows.filter(is_usable)
-    departing = records.take(np.setdiff1d(np.arange(len(records)), changes.records))
     matches = match_rows(usable, departing, BY_CONTENT)
     pairs = zip(
         matched(departing, matches)["id"].to_pylist(), usable["id"].to_pylist(), strict=True
     )
-    known = manifest.rows.select([*_ROW_KEY, "id"]).filter(~is_fresh)
-    known = known.append_column("digest", records["digest"].take(changes.records[~is_fresh]))
+    known = _with_digests(manifest.rows.filter(~is_fresh), records.take(changes.records[~is_fresh]))
     return RowDifferences(
         new=usable["id"].filter(matches < 0).to_pylist(),
         changed=[now if was == now else f"{was} -> {now}" for was, now in pairs if was is not None],
         gone=departing["id"].filter(~np.isin(np.arange(len(departing)), matches)).to_pylist(),
         unusable=rows["id"].filter(~is_usable).to_pylist(),
         unchanged=len(known),
-        digests=pa.concat_tables([known, rows]),
+        digests=joined([known, rows]),
     )
+
+
+def _with_digests(rows: pa.Table, contents: pa.Table) -> pa.Table:
+    rows = rows.select([*_ROW_KEY, "id", "split"])
+    for name in (name for name in ("digest", "main_digest") if name in contents.column_names):
+        rows = rows.append_column(name, contents[name])
+    return rows
 
 
 def foresee(job: Job, differences: RowDifferences | None) -> Outcome:
@@ -123,7 +130,7 @@ def _outcome(job: Job, base: Snapshot, differences: RowDifferences | None) -> Ou
         rows = manifest.rows.filter(pc.is_null(manifest.rows["reason"]))
         known = matched(differences.digests, match_rows(rows, differences.digests, [_ROW_KEY]))
         records = Published(job.out, old).records(PLACE_COLUMNS)
-        moves = Moves.between(records, with_column(rows, "digest", known["digest"]))
+        moves = Moves.between(records, _with_digests(rows, known))
     return dataclasses.replace(
         outcome, status="overwritten", rewritten=len(old.shards), moves=moves
     )

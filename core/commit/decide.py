@@ -31,7 +31,7 @@ from shardmill.spec import Spec
 from shardmill.splits.known import BY_CELLS, match_rows
 from shardmill.splits.near_duplicates import with_unseen_rows
 from shardmill.splits.trial import limit_rows
-from shardmill.storage import storage_for
+from shardmill.storage import paths, storage_for
 from shardmill.wording import counted, first_few
 from shardmill.write.calls import decode_with
 from shardmill.write.merging import has_files_to_merge
@@ -42,6 +42,11 @@ _RECORD_FILE = re.compile(r"[^.].*\.tfrec", re.IGNORECASE)
 _FEW_ROWS = 20_000
 _STAY = "Published records stay; --sync removes them."
 _MISPLACED = "in another split or fold in --splits-from"
+_RESTORE = "Restore what is damaged, or give --overwrite to build the dataset anew."
+_CHOOSE = (
+    "Give --sync to bring its rows up to date, --append to add only the new ones, --overwrite to "
+    "replace it, or another folder."
+)
 _ANEW = (
     "Put that back as it was, or give --overwrite to build the dataset anew; with --splits-from "
     "and the same folder, its rows keep their splits."
@@ -167,7 +172,7 @@ def rows_to_append(job: Job) -> Manifest:
     """For a pipeline that chains the stages itself. It commits even if there are none."""
     published = Published.at(job.out)
     if damage := _damage(published):
-        raise _cannot_append(job.out, damage)
+        raise _cannot_append(job.out, damage, _RESTORE)
     decision = _decide_append(job, published)
     return dataclasses.replace(rows_to_write(job, decision), replaces=None)
 
@@ -235,10 +240,11 @@ def _lapsed_policies(job: Job, info: DatasetInfo) -> Iterator[str]:
 def _check_exported_images(job: Job, info: DatasetInfo) -> list[str]:
     """Once a record is gone, nothing says any more which exported image was its own."""
     was, now = info.spec.get("export_images"), job.spec.export_images
-    if was and not now:
+    if was and (not now or was not in (paths.name(now), MIXED)):
+        name = "" if was == MIXED else f" to a folder called {was!r}"
         raise UsageError(
-            f"The images of {job.out} were also saved with --export-images, where this sync would "
-            "leave some that are out of date. Give that folder again; if it is gone, give any."
+            f"The images of {job.out} were also saved with --export-images{name}, where this sync "
+            "would leave some that are out of date. Give that folder again, even if it is gone."
         )
     if was and now and not storage_for(now).is_folder(now):
         return [f"There is no folder {now}, so no image that was exported earlier is deleted."]
@@ -335,16 +341,14 @@ def _overwrite(job: Job, base: Snapshot, differences: list[str]) -> Decision:
             f"{job.out} holds a trial, made with --limit, that differs:{_bullets(differences)}\n"
             "Nothing can be appended to a trial. Give --overwrite to replace it, or another folder."
         )
-    if job.builds_on_dataset:
-        raise _cannot_build_on(job, differences)
-    if not job.overwrite:
-        raise DataError(
-            f"{job.out} holds a different dataset:{_bullets(differences)}\n"
-            "Give --sync to bring its rows up to date, --append to add only the new ones, "
-            "--overwrite to replace it, or another folder."
-        )
     assert base.info is not None
-    if _damage(Published(job.out, base.info)):
+    is_damaged = bool(_damage(Published(job.out, base.info)))
+    if job.builds_on_dataset:
+        raise _cannot_build_on(job, differences, _RESTORE if is_damaged else _ANEW)
+    if not job.overwrite:
+        fix = _RESTORE if is_damaged else _CHOOSE
+        raise DataError(f"{job.out} holds a different dataset:{_bullets(differences)}\n{fix}")
+    if is_damaged:
         strays = recognize_files(base.workspace, base.first_index, base.data)
     else:
         strays = set(recognize_side_files(base.workspace))
@@ -398,11 +402,11 @@ def _damage(published: Published, look_inside: bool = False) -> list[str]:
     return [*info.faults(), *found]
 
 
-def _cannot_build_on(job: Job, differences: Sequence[str]) -> DataError:
+def _cannot_build_on(job: Job, differences: Sequence[str], fix: str = _ANEW) -> DataError:
     if not job.sync:
-        return _cannot_append(job.out, differences)
+        return _cannot_append(job.out, differences, fix)
     return DataError(
-        f"--sync cannot update the dataset in {job.out}:{_bullets(differences)}\n{_ANEW}"
+        f"--sync cannot update the dataset in {job.out}:{_bullets(differences)}\n{fix}"
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import pyarrow as pa
 
-from shardmill.format.info import DatasetInfo, FileInfo, SplitInfo
+from shardmill.format.info import MIXED, DatasetInfo, FileInfo, SplitInfo
 from shardmill.format.losses import add_up, count_losses
 from shardmill.format.published import Published, UnreadableTableError, joined, read_tables
 from shardmill.format.staging import summed_up
@@ -59,14 +59,10 @@ def warn_of_moves(old: Published, tables: Sequence[FileInfo]) -> Iterator[str]:
 def forget_exported_images(plan: Plan, old: Published, tables: Sequence[FileInfo]) -> None:
     """Deletes the --export-images files of the rows that are not among these new records."""
     folder, columns = plan.spec.export_images, ["source", "id"]
-    if not folder:
+    # Any other folder holds somebody else's files.
+    if not folder or old.info.spec.get("export_images") not in (paths.name(folder), MIXED):
         return
-    if plan.sync:
-        stale = plan.sync.dataset.departing(columns)
-    elif not plan.published and old.info.spec.get("export_images") == paths.name(folder):
-        stale = _legible(old, columns)
-    else:
-        return
+    stale = plan.sync.dataset.departing(columns) if plan.sync else _legible(old, columns)
     living = _by_source(joined(read_tables(old.folder, tables, columns)))
     for source, ids in _by_source(stale).items():
         here = living.get(source, set())

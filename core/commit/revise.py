@@ -146,7 +146,8 @@ def _commit_onto(base: Snapshot, revision: Revision) -> Snapshot:
     _warn(warnings, workspace)
     # First, so that no kill leaves what shows the old records beside the new ones.
     remove_report(base)
-    if old and revision.plan.spec.export_images and base.is_settled():
+    drops_records = revision.dropped or not revision.kept
+    if old and drops_records and revision.plan.spec.export_images and base.is_settled():
         forget_exported_images(revision.plan, Published(workspace.out, old), tables)
     return publish(info, staged, base, revision.replaces)
 

@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from shardmill import hashing
+from shardmill.features.base import TARGET_PREFIX
 from shardmill.features.objects import objects_on
+from shardmill.model.blobs import RECORD
 from shardmill.model.columns import OBJECT_PLACES, SEPARATOR, LabelKind
 from shardmill.model.rows import LABEL_TYPES
 from shardmill.model.samples import Origin, Record, Sample
@@ -37,12 +40,15 @@ _FROM_SAMPLE = {
     "stamp": pa.uint64(),
     "reencoded": pa.bool_(),
     "losses": pa.string(),
+    "main_digest": pa.string(),
     "reason": pa.string(),
     "detail": pa.string(),
     "path": pa.large_string(),
 }
 _OF_OBJECTS = {"source_id": pa.int64(), "object_changes": pa.string()}
-NOT_OF_REJECTS = ["length", "reencoded", "losses"]
+# A shard's table has these only if any of its records has a value.
+OPTIONAL = ["losses", "main_digest"]
+NOT_OF_REJECTS = ["length", "reencoded", *OPTIONAL]
 NOT_OF_RECORDS = ["reason", "detail", "path"]
 
 
@@ -61,11 +67,22 @@ def make_entry(
         entry.update(reason=reject.reason, detail=reject.detail, path=row["path"])
     else:
         entry.update(length=payload_size + FRAME_OVERHEAD, reencoded=reencoded, losses=losses)
+        entry["main_digest"] = main_digest(sample)
         if "source_id" in row:
             entry["source_id"] = row["source_id"]
         if objects := objects_on(sample.picture):
             entry |= _of_objects(objects, row)
     return entry
+
+
+def main_digest(sample: Sample) -> str | None:
+    """Of a row's largest array. It has no name, and is known by that when its label changes."""
+    if sample.has_image or not sample.arrays or RECORD in sample.arrays:
+        return None
+    name = max(
+        sample.arrays, key=lambda n: (len(sample.arrays[n]), not n.startswith(TARGET_PREFIX))
+    )
+    return hashing.digest(sample.arrays[name])
 
 
 def _of_objects(objects: "Objects", row: Mapping[str, Any]) -> Entry:

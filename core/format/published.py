@@ -125,7 +125,7 @@ class Remainder(Published):
 
 
 def joined(tables: Iterable[pa.Table]) -> pa.Table:
-    """Only some shards' tables have `losses`."""
+    """A column may be in only some shards' tables."""
     return pa.concat_tables(tables, promote_options="permissive")
 
 

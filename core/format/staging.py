@@ -15,7 +15,7 @@ from zlib_ng import zlib_ng
 from shardmill import hashing
 from shardmill.format import names
 from shardmill.format.class_counts import count_classes
-from shardmill.format.entries import NOT_OF_RECORDS
+from shardmill.format.entries import NOT_OF_RECORDS, OPTIONAL
 from shardmill.format.info import FileInfo, ShardInfo, Tally
 from shardmill.format.losses import count_losses
 from shardmill.format.workspace import Workspace
@@ -71,8 +71,13 @@ def stage_shard(
     `entries` are in its order, and may come from other shards' tables.
     """
     lengths = entries["length"].to_numpy()
-    unwanted = {*NOT_OF_RECORDS, "file", "offset", *([] if count_losses(entries) else ["losses"])}
-    records = entries.drop_columns(list(unwanted & set(entries.column_names))).combine_chunks()
+    kept = [
+        name for name in entries.column_names if name not in (*NOT_OF_RECORDS, "file", "offset")
+    ]
+    kept = [
+        name for name in kept if name not in OPTIONAL or entries[name].null_count < len(entries)
+    ]
+    records = entries.select(kept).combine_chunks()
     at = records.column_names.index("length")
     records = records.add_column(at, "offset", pa.array(np.cumsum(lengths) - lengths))
     records = records.add_column(at, "file", pa.repeat(name.file, len(records)))

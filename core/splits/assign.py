@@ -53,6 +53,7 @@ def assign_splits(manifest: Manifest, spec: Spec) -> Manifest:
     names, splits = board.final_splits()
     warnings = board.check_groups(names, splits)
     warnings += board.check_repeats(splits)
+    warnings += board.check_copies(splits)
     warnings += board.check_coverage(names, splits, manifest)
 
     def spread(values: Values) -> pa.Array:
@@ -127,11 +128,15 @@ class _Board:
         if (copies := self.copies) is None:
             return
         by_name = np.argsort(np.argsort(self.names))[self.splits]
-        keys = self.folds, by_name, self.splits == 0, ~self.train_only, ~self.fixed
+        keys = self.folds, by_name, self.splits == 0, ~self.train_only, self.pinned, ~self.fixed
         leader = _first_by(copies, keys)
         moved = (copies >= 0) & ~self.fixed
         self.splits[moved] = self.splits[leader[moved]]
         self.folds[moved] = self.folds[leader[moved]]
+        if self.spec.fold_column and not self.spec.splits_from:
+            # A changed row has the source's fold again, and may have been moved out of it before.
+            moved = (copies >= 0) & self.pinned & (self.splits == 0) & (self.splits[leader] == 0)
+            self.folds[moved] = self.folds[leader[moved]]
         self.open &= self.splits == 0
 
     def follow_fixed_rows(self) -> None:
@@ -229,6 +234,20 @@ class _Board:
             outcome = "The source puts some in different splits; --duplicates together moves them."
         return [
             f"{counted(len(repeats), 'row')} name an image that another names: {ids}. {outcome}"
+        ]
+
+    def check_copies(self, splits: Values) -> list[str]:
+        """Warns of this run's rows that were to stay together with their copies, and cannot."""
+        if (copies := self.copies) is None:
+            return []
+        apart = np.flatnonzero(np.isin(copies, copies[_divided(copies, splits)])[: self.new_count])
+        if not len(apart):
+            return []
+        ids = first_few(self.table["id"].take(apart).to_pylist())
+        return [
+            f"Known rows keep their splits, so copies of {counted(len(apart), 'row')} stay in "
+            f"other splits: {ids}. To take them out, build with drop in place of together, and "
+            "with --overwrite and --splits-from."
         ]
 
     def check_coverage(self, names: list[str], splits: Values, manifest: Manifest) -> list[str]:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from shardmill.errors import DataError, UsageError
 from shardmill.format import names
+from shardmill.format.entries import main_digest
 from shardmill.format.info import DuplicateCounts, FileInfo, NearDuplicateCounts
 from shardmill.format.published import joined, read_tables
 from shardmill.format.spreadsheet import csv_bytes
@@ -28,7 +29,8 @@ from shardmill.splits.known import IS_PINNED, IS_SAME, has_known_rows, pin_known
 from shardmill.splits.near_duplicates import LOOKED_AT, LOOKS_SCHEMA
 from shardmill.wording import counted
 
-_CONTENT_SCHEMA = pa.schema([("stamp", pa.uint64()), ("mask_digest", pa.string()), *LOOKS_SCHEMA])
+_DIGESTS = [(name, pa.string()) for name in ("mask_digest", "main_digest")]
+_CONTENT_SCHEMA = pa.schema([("stamp", pa.uint64()), *_DIGESTS, *LOOKS_SCHEMA])
 _COLUMNS = ["digest", "id", "row", "source", "label_name", "split"]
 _SHOWN = 10
 
@@ -44,7 +46,8 @@ def asks_for_content(spec: Spec) -> bool:
 
 def needs_content(manifest: Manifest, spec: Spec) -> bool:
     """Whether the rows have to be read before they can be placed."""
-    if spec.near_duplicates and not manifest.blobs.has_images:
+    assert manifest.layout is not None
+    if spec.near_duplicates and not (manifest.blobs.has_images or manifest.layout.image_key):
         raise UsageError(
             "--near-duplicates compares images, and the source has none. Leave it out."
         )
@@ -56,7 +59,8 @@ def digest_rows(rows: pa.Table, blobs: Blobs, look: Look | None = None) -> pa.Ta
 
     def describe(sample: Sample) -> dict[str, Any]:
         is_unseen = sample.origin.digest not in (None, sample.row.get(LOOKED_AT))
-        return sample.origin._asdict() | (look(sample) if look and is_unseen else {})
+        found = sample.origin._asdict() | {"main_digest": main_digest(sample)}
+        return found | (look(sample) if look and is_unseen else {})
 
     listed = rows.to_pylist()
     samples = load_rows([row for row in listed if not row["reason"]], blobs)
@@ -69,7 +73,7 @@ def handle_duplicates(
 ) -> Manifest:
     """Gives the rows their origins from `digest_rows`, then drops copies or fails on them."""
     rows = manifest.rows
-    for name in Origin._fields:
+    for name in (*Origin._fields, "main_digest"):
         rows = rows.append_column(name, contents[name])
     manifest = dataclasses.replace(manifest, rows=rows)
     if spec.near_duplicates:

@@ -6,7 +6,7 @@ and an array's rows are numbered anew when one is deleted. Neither may move a te
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,14 @@ Flags = NDArray[np.bool_]
 
 BY_ID = (["source", "id"],)
 BY_CELLS = (["source", "id", "row_digest"], *BY_ID)
-BY_CONTENT = (["source", "id", "digest"], ["digest"], *BY_ID)
-PLACE_COLUMNS = ["source", "id", "digest", "split", "fold"]
+_BY_DIGESTS = (
+    ["source", "id", "digest"],
+    ["digest"],
+    ["source", "id", "main_digest"],
+    ["main_digest"],
+)
+BY_CONTENT = (*_BY_DIGESTS, *BY_ID)
+PLACE_COLUMNS = ["source", "id", "digest", "main_digest", "split", "fold", "train_only"]
 
 # The columns that rows gain: whether `split` and `fold` are settled; and in a sync, the position
 # of the record that the row succeeds, and whether that has the same content.
@@ -39,7 +45,8 @@ def match_rows(rows: pa.Table, known: pa.Table, keys: Sequence[list[str]]) -> Po
     """Gives each row's position in `known`, or -1. Rows that agree in the first key pair first."""
     matches = np.full(len(rows), -1)
     free = np.ones(len(known), bool)
-    for columns in (key for key in keys if set(key) <= set(rows.column_names)):
+    shared = set(rows.column_names) & set(known.column_names)
+    for columns in (key for key in keys if set(key) <= shared):
         ours = np.flatnonzero((matches < 0) & _are_filled(rows, columns))
         theirs = np.flatnonzero(free & _are_filled(known, columns))
         if len(ours) and len(theirs):
@@ -83,68 +90,116 @@ def pin_known_rows(manifest: Manifest, spec: Spec) -> Manifest:
         return manifest
     spec = with_inherited_splits(spec)
     rows = with_column(manifest.rows, IS_PINNED, pa.repeat(False, len(manifest.rows)))
-    if isinstance(manifest.published, Remainder):
-        rows = _as_successors(rows, manifest.published, spec)
     manifest = dataclasses.replace(manifest, rows=rows)
+    if isinstance(manifest.published, Remainder):
+        manifest = _as_successors(manifest, manifest.published, spec)
     return _as_in_dataset(manifest, model_dataset(spec), spec) if spec.splits_from else manifest
 
 
-def _as_successors(rows: pa.Table, dataset: Remainder, spec: Spec) -> pa.Table:
+def _as_successors(manifest: Manifest, dataset: Remainder, spec: Spec) -> Manifest:
     """What the source itself says about a row comes first."""
+    rows = manifest.rows
     departing = dataset.departing(PLACE_COLUMNS).append_column(REPLACES, pa.array(dataset.leaving))
     was = matched(departing, match_rows(rows, departing, BY_CONTENT))
-    is_dealt = pc.equal(rows["split"].fill_null("train"), "train").to_numpy()
-    is_dealt &= ~rows["train_only"].fill_null(False).to_numpy()
-    was_dealt = pc.is_in(_outer_splits(was), pa.array(["train", *spec.splits])).to_numpy()
-    folds = rows["fold"] if spec.fold_column else was["fold"]
-    rows = _pinned(rows, is_dealt & was_dealt, _outer_splits(was), folds)
-    is_same = pc.equal(rows["digest"], was["digest"]).fill_null(False)
-    return rows.append_column(REPLACES, was[REPLACES]).append_column(IS_SAME, is_same)
+    splits = _outer_splits(was)
+    # The rows that the source calls train are dealt, and may be in any split that is.
+    was_dealt = _flags(pc.is_in(splits, pa.array(["train", *spec.splits])))
+    stays = _flags(pc.equal(rows["split"].fill_null("train"), "train")) & was_dealt
+    stays |= _flags(pc.is_null(rows["split"])) & _flags(pc.equal(was["source"], ""))
+    stays &= ~_flags(rows["train_only"])
+    rows = _pinned(
+        rows,
+        stays,
+        split=splits,
+        fold=rows["fold"] if spec.fold_column else was["fold"],
+        train_only=rows["train_only"] if spec.train_only else was["train_only"],
+    )
+    is_same = pa.array(_flags(pc.equal(rows["digest"], was["digest"])))
+    rows = rows.append_column(REPLACES, was[REPLACES]).append_column(IS_SAME, is_same)
+    warnings = (*manifest.warnings, *_doubt_positions(manifest, was))
+    return dataclasses.replace(manifest, rows=rows, warnings=warnings)
 
 
 def _as_in_dataset(manifest: Manifest, dataset: Published, spec: Spec) -> Manifest:
     rows, known = manifest.rows, dataset.records(PLACE_COLUMNS)
-    matches = match_rows(rows, known, BY_CONTENT)
+    matches, place = match_rows(rows, known, BY_CONTENT), f"--splits-from {dataset.folder}"
+    if "digest" in rows.column_names and "drop" not in (spec.duplicates, spec.near_duplicates):
+        # A copy that the dataset dropped, or never had, goes where its twin is.
+        twins = pc.index_in(rows["digest"], known["digest"], skip_nulls=True).fill_null(-1)
+        matches = np.where(matches < 0, twins.to_numpy(), matches)
     is_known, was = matches >= 0, matched(known, matches)
-    place = f"--splits-from {dataset.folder}"
     if not (is_known.any() or manifest.published):
         raise DataError(
             f"{place} has none of the source's rows, by id or by content. Its ids are like "
             f"{known['id'][0]}, and the source's like {rows['id'][0]}. Check both paths."
         )
-    # The dataset's own rejects are no news.
-    is_new = ~is_known & pc.is_null(rows["reason"]).to_numpy()
-    if (rejects := dataset.rejects(["source", "id"])) is not None:
-        is_new &= match_rows(rows, rejects, BY_ID) < 0
-    splits, warnings = _outer_splits(was), []
-    is_overruled = pc.not_equal(rows["split"], splits).fill_null(False).to_numpy()
-    is_overruled &= pc.not_equal(rows["split"], "train").fill_null(False).to_numpy()
-    is_overruled &= ~rows[IS_PINNED].to_numpy()
+    splits, warnings = _outer_splits(was), [*_doubt_positions(manifest, was)]
+    is_overruled = _flags(pc.not_equal(rows["split"], splits)) & ~_flags(rows[IS_PINNED])
+    is_overruled &= _flags(pc.not_equal(rows["split"], "train"))
     if ids := rows["id"].filter(is_overruled).to_pylist():
         warnings.append(
             f"The source puts {counted(len(ids), 'row')} in another split than {place} does, "
             f"which is followed: {first_few(ids)}."
         )
-    if ids := rows["id"].filter(is_new).to_pylist():
-        warnings += _unfollowed_columns(dataset, spec, f"{counted(len(ids), 'row')} ({ids[0]}...)")
+    lacks_fold = _flags(pc.equal(was["split"], "train")) & _flags(pc.is_null(was["fold"]))
+    has_folds = known["fold"].null_count < len(known)
+    train_only = _flags(was["train_only"]) | (lacks_fold & has_folds)
+    is_dealt = _are_news(rows, is_known, dataset) | (lacks_fold & ~train_only & bool(spec.folds))
+    if ids := rows["id"].filter(is_dealt).to_pylist():
+        warnings += _unfollowed_options(dataset, spec, ids)
+    folds = pc.coalesce(was["fold"], rows["fold"])
+    rows = _pinned(rows, is_known, split=splits, fold=folds, train_only=pa.array(train_only))
     note = f"{is_known.sum():,} of {counted(len(rows), 'row')} keep their splits in {place}"
     return dataclasses.replace(
-        manifest,
-        rows=_pinned(rows, is_known, splits, pc.coalesce(was["fold"], rows["fold"])),
-        notes=(*manifest.notes, note),
-        warnings=(*manifest.warnings, *warnings),
+        manifest, rows=rows, notes=(*manifest.notes, note), warnings=(*manifest.warnings, *warnings)
     )
 
 
-def _unfollowed_columns(dataset: Published, spec: Spec, new_rows: str) -> list[str]:
+def _are_news(rows: pa.Table, is_known: Flags, dataset: Published) -> Flags:
+    """The unknown rows, but for those that will be rejected here as they were there."""
+    is_new = ~is_known & _flags(pc.is_null(rows["reason"]))
+    if (rejects := dataset.rejects(["source", "id", "reason"])) is not None:
+        bad = rejects.filter(pc.not_equal(rejects["reason"], "duplicate"))
+        is_new &= match_rows(rows, bad, BY_ID) < 0
+    return is_new
+
+
+def _unfollowed_options(dataset: Published, spec: Spec, ids: list[str]) -> list[str]:
     """The source need not have the columns that the dataset's splits were made by."""
     was = dataset.info.spec
-    start = f"--splits-from {dataset.folder} lacks {new_rows}, and was made with"
+    start = (
+        f"--splits-from {dataset.folder} has no place for {counted(len(ids), 'row')} "
+        f"({first_few(ids, 2)}), and was made with"
+    )
     if was["fold_column"] and not spec.has_folds:
         raise DataError(f"{start} --fold-column {was['fold_column']}. Give that too.")
-    keys = [key for key in ("split_column", "group", "train_only") if was[key]]
-    flags = ["--" + key.replace("_", "-") for key in keys if not getattr(spec, key)]
+    keys = ("split_column", "group", "train_only", "near_duplicates")
+    lacking = [
+        key
+        for key in keys
+        if was.get(key) not in (None, [], {}, "report") and not getattr(spec, key)
+    ]
+    flags = ["--" + key.replace("_", "-") for key in lacking]
     return [f"{start} {flag}. Give that too, or they are placed without it." for flag in flags]
+
+
+def _doubt_positions(manifest: Manifest, was: pa.Table) -> Iterator[str]:
+    """Once an array's rows have moved, a position says little about which row it is."""
+    rows = manifest.rows
+    if manifest.blobs.has_files or not _flags(pc.not_equal(rows["id"], was["id"])).any():
+        return
+    digests = {"digest", "main_digest"} & set(rows.column_names) & set(was.column_names)
+    is_sure = np.any([_flags(pc.equal(rows[name], was[name])) for name in digests], axis=0)
+    if ids := rows["id"].filter(~is_sure & _flags(pc.is_valid(was["id"]))).to_pylist():
+        yield (
+            f"Rows of the arrays have moved, and {counted(len(ids), 'row')} with new content took "
+            f"the split of whatever was at that position: {first_few(ids)}. To be sure of their "
+            "splits, delete rows in one run and change them in another."
+        )
+
+
+def _flags(cells: pa.ChunkedArray) -> Flags:
+    return np.asarray(cells.fill_null(False).to_numpy())
 
 
 def _outer_splits(records: pa.Table) -> pa.ChunkedArray:
@@ -152,9 +207,9 @@ def _outer_splits(records: pa.Table) -> pa.ChunkedArray:
     return pc.if_else(pc.is_valid(records["fold"]), "train", records["split"])
 
 
-def _pinned(rows: pa.Table, chosen: Flags, splits: Any, folds: Any) -> pa.Table:
-    folds = pc.if_else(pc.equal(splits, "train"), folds, None)
-    for name, values in (("split", splits), ("fold", folds), (IS_PINNED, True)):
+def _pinned(rows: pa.Table, chosen: Flags, **cells: Any) -> pa.Table:
+    cells["fold"] = pc.if_else(pc.equal(cells["split"], "train"), cells["fold"], None)
+    for name, values in (cells | {IS_PINNED: True}).items():
         rows = with_column(rows, name, pc.if_else(chosen, values, rows[name]))
     return rows
 
@@ -165,7 +220,7 @@ def placed_otherwise(records: pa.Table, dataset: Published) -> Flags:
     was = matched(known, match_rows(records, known, BY_CONTENT))
     splits = pc.not_equal(_outer_splits(records), _outer_splits(was))
     folds = pc.not_equal(records["fold"].fill_null(-1), was["fold"])
-    return np.asarray(splits.fill_null(False).to_numpy() | folds.fill_null(False).to_numpy())
+    return _flags(splits) | _flags(folds)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import DataError
+from shardmill.format.published import joined
 from shardmill.format.staging import StagedShard, stage_shard
 from shardmill.format.workspace import Workspace, run_of
 from shardmill.storage import Span, map_ahead
@@ -83,4 +84,4 @@ def _hand_over_receipts(shard: PackedShard, offset: int, workspace: Workspace) -
         count = sum(each.segment.records for each in segments)
         return entries.filter(pc.is_null(entries["reason"])).slice(segments[0].skipped, count)
 
-    return pa.concat_tables(map_ahead(hand_over, units, workspace.storage.concurrency))
+    return joined(map_ahead(hand_over, units, workspace.storage.concurrency))

@@ -44,7 +44,8 @@ def look_for(spec: Spec, functions: Functions) -> Look | None:
 
 def _look_at(sample: Sample, options: ImageSettings, decoding: Functions) -> dict[str, Any]:
     """What cannot be decoded has no look. The writer gives it its reason."""
-    bare = dataclasses.replace(sample, mask_data=None)
+    # A record that is copied as it is has its image's bytes too.
+    bare = dataclasses.replace(sample, mask_data=None, has_image=True)
     if (picture := decode_with(bare, options, decoding).picture) is None:
         return {"pixels": 0}
     with working_on(sample):

@@ -14,6 +14,7 @@ from shardmill.errors import DataError, UsageError
 from shardmill.format import names, runs
 from shardmill.format.entries import NOT_OF_REJECTS
 from shardmill.format.ownership import is_marked
+from shardmill.format.published import joined
 from shardmill.format.spreadsheet import csv_bytes
 from shardmill.format.staging import StagedFile, parquet_bytes, stage_file
 from shardmill.format.workspace import Workspace
@@ -51,7 +52,7 @@ def account_for_rejects(
         found: entries of rows that were read; those of records are ignored.
     """
     tables = [plan.rejects, *(each.filter(pc.is_valid(each["reason"])) for each in found)]
-    rejects = pa.concat_tables(tables).drop_columns(NOT_OF_REJECTS)
+    rejects = joined(tables).drop_columns(NOT_OF_REJECTS)
     rejects = rejects.sort_by([("source", "ascending"), ("row", "ascending")]).combine_chunks()
     workspace.post(rejected=len(rejects))
     # Duplicates were dropped on request.

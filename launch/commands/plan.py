@@ -10,7 +10,7 @@ from shardmill.errors import UsageError, refuse_warnings
 from shardmill.launch.spec_flags import SOURCE_HELP, add_mode_flags, add_spec_flags, spec_from
 from shardmill.launch.terminal import say, show, split_table
 from shardmill.spec import Spec
-from shardmill.storage import paths
+from shardmill.storage import paths, storage_for
 from shardmill.wording import byte_size, counted
 
 
@@ -46,6 +46,8 @@ def _plan(arguments: argparse.Namespace, scratch: str) -> int:
         if arguments.print_spec:
             raise UsageError("--against and --print-spec each print something else. Give one.")
         out = paths.absolute(arguments.against)
+        if storage_for(out).stat(out):
+            raise UsageError(f"--against {out} is a file. Give the dataset's folder.")
         job = Job(source, out, spec, functions, strict=arguments.strict, scratch=scratch, **rules)
         job.check_source()
         return show_forecast(job.prepared(), arguments.json)

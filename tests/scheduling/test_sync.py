@@ -194,6 +194,25 @@ def test_a_row_that_is_no_longer_train_only_gets_a_fold_and_is_not_held_out(tabl
     assert {places(out)[name] for name, _ in labelled(7, 1)} == {"fold0", "fold1"}
 
 
+def test_copies_that_were_gathered_stay_together_and_those_that_cannot_be_are_named(table, out):
+    rows, header = [(*row, n % 3) for n, row in enumerate(labelled(6))], "image,label,k"
+    source, keys = table(rows, header), {"fold_column": "k", "duplicates": "together"}
+    shutil.copy(source.parent / "000.jpg", source.parent / "002.jpg")
+    run(source, out, **keys)
+    before, rows[2] = places(out), ("002.jpg", "dog", 2)
+    assert before["002.jpg"] == "fold0"
+    assert (run(table(rows, header), out, **keys).changed, places(out)) == (1, before)
+
+    dealt, keys = (
+        out.with_name("dealt"),
+        {"folds": 2, "duplicates": "together", "label_type": "none"},
+    )
+    run(source, dealt, **keys)
+    other = next(name for name, split in places(dealt).items() if split != places(dealt)["000.jpg"])
+    shutil.copy(source.parent / "000.jpg", source.parent / other)
+    assert any(f"in other splits: {other}" in each for each in run(source, dealt, **keys).warnings)
+
+
 def test_a_split_that_is_emptied_is_named(table, out):
     rows = [(*row, "test" if n < 2 else "train") for n, row in enumerate(labelled(9))]
     run(table(rows, "image,label,part"), out, split_column="part")
@@ -231,6 +250,10 @@ def test_removed_means_gone(tmp_path, out):
     files = tree(out)
     refusal = shardmill("build", source, out, *flags[2:], "--sync")
     assert (refusal.status, "Give that folder again" in refusal.err, tree(out)) == (2, True, files)
+
+    backup = shutil.copytree(exported, tmp_path / "backup")
+    refusal = shardmill("build", source, out, *flags, "--export-images", backup, "--sync")
+    assert ("called 'exported'" in refusal.err, tree(backup)) == (True, tree(exported))
 
     assert shardmill("build", source, out, *flags, "--sync").status == 0
     assert [name for name, data in tree(out).items() if b"secret" in data] == []

@@ -104,8 +104,69 @@ def test_the_columns_that_made_the_splits_are_asked_for_once_there_are_new_rows(
     assert places(tmp_path / "a") == places(given)
     result = run(table(14), tmp_path / "b", splits_from=grouped, label_column="label")
     assert any("was made with --group" in warning for warning in result.warnings)
-    with pytest.raises(DataError, match=r"lacks 2 rows .* --fold-column k"):
+    with pytest.raises(DataError, match=r"no place for 2 rows .* --fold-column k"):
         run(table(14), tmp_path / "c", splits_from=given, label_column="label")
+
+
+def test_train_only_rows_and_splits_from_a_column_last_through_a_sync(tmp_path):
+    def table(label):
+        rows = [
+            (name, label, "test" if n < 4 else "train", int(n > 13))
+            for n, (name, _) in enumerate(labelled(18))
+        ]
+        return manifest(tmp_path / "t.csv", "image,label,part,extra", rows)
+
+    first, out, keys = tmp_path / "first", tmp_path / "out", {"label_column": "label", "folds": 2}
+    run(table("a"), first, split_column="part", train_only="extra=1", **keys)
+    assert run(table("a"), out, splits_from=first, **keys).splits == {
+        "train": 4,
+        "fold0": 5,
+        "fold1": 5,
+        "test": 4,
+    }
+    assert run(table("b"), out, "sync", **keys).changed == 18
+    assert places(out) == places(first)
+
+
+def test_groups_are_asked_for_when_known_rows_get_folds(tmp_path):
+    rows = [(*row, f"g{n // 2}") for n, row in enumerate(labelled(16))]
+    source, keys = manifest(tmp_path / "t.csv", "image,label,g", rows), {"label_column": "label"}
+    run(source, tmp_path / "first", splits="train=0.75,test=0.25", group="g", **keys)
+    result = run(source, tmp_path / "out", splits_from=tmp_path / "first", folds=2, **keys)
+    assert any("no place for 12 rows" in each and "--group" in each for each in result.warnings)
+
+
+def test_copies_that_were_dropped_go_where_their_twins_are(tmp_path):
+    source, first = class_folders(tmp_path / "source", 15), tmp_path / "first"
+    for path in list(source.glob("*/*")):
+        shutil.copy(path, path.with_suffix(".copy.jpg"))
+    run(source, first, splits=SPLITS, duplicates="drop")
+    result = run(source, tmp_path / "out", splits_from=first)
+    assert (result.records, result.duplicates["across_splits"]) == (30, 0)
+
+    (source / "cat/000.copy.jpg").unlink()
+    flags = "--against", first, "--splits", SPLITS, "--duplicates", "drop", "--json"
+    rows = shardmill("plan", source, *flags).json["rows"]
+    assert (rows["examples"]["changed"], rows["gone"]) == (["cat/000.copy.jpg -> cat/000.jpg"], 0)
+
+
+@pytest.mark.parametrize("by_sync", [True, False])
+def test_an_arrays_row_is_recognized_though_it_moves_and_its_label_changes(by_sync, tmp_path):
+    def inputs(out):
+        return {int(r["x"][0]): s for s in ("train", "val", "test") for r in load(out, s)}
+
+    x, first = np.arange(100).reshape(50, 2), tmp_path / "first"
+    run({"y": np.zeros(50, int), "x": x}, first, splits=SPLITS)
+    before, mended = inputs(first), {"y": np.ones(49, int), "x": x[1:]}
+    out, keys = (first, {"mode": "sync"}) if by_sync else (tmp_path / "out", {"splits_from": first})
+    assert run(mended, out, splits=SPLITS, **keys).warnings == ()
+    assert inputs(out) == {key: split for key, split in before.items() if key}
+
+
+def test_a_row_that_is_known_only_by_a_position_that_has_moved_gets_a_warning(tmp_path):
+    run({"x": np.arange(10)}, tmp_path, splits=SPLITS)
+    [warning] = run({"x": np.array([-1, *range(2, 10)])}, tmp_path, "sync", splits=SPLITS).warnings
+    assert "1 row with new content took the split" in warning
 
 
 def test_mistakes(tmp_path):
@@ -196,4 +257,7 @@ def test_what_a_plan_against_a_dataset_prints(tmp_path):
     ]
     refused = shardmill("plan", source, "--against", out, "--sync", "--max-removed", 0)
     assert (refused.status, "would be refused" in refused.out) == (1, True)
+    assert "is a file" in shardmill("plan", source, "--against", out / "dataset.json").err
+    (out / "train-00000.tfrecord").unlink()
+    assert shardmill("plan", source, "--against", out).out.count("Restore what is damaged") == 3
     assert "Name that with --against" in shardmill("plan", source, "--sync").err

@@ -168,6 +168,13 @@ def test_a_decoders_files_and_images_inside_parquet(tmp_path):
     assert run(tmp_path / "train.parquet", tmp_path / "b", near_duplicates="drop").records == 5
 
 
+def test_records_that_are_copied(source, tmp_path):
+    run(source, tmp_path / "first")
+    for name, given in (("dataset", tmp_path / "first"), ("files", tmp_path / "first/*.tfrecord")):
+        result = run(given, tmp_path / name, near_duplicates="drop")
+        assert (result.records, result.near_duplicates["searched"]) == (18, 18)
+
+
 def test_arrays_are_refused(tmp_path):
     np.save(tmp_path / "x.npy", np.arange(4))
     outcome = shardmill("build", tmp_path / "x.npy", tmp_path / "out", "--near-duplicates", "drop")
