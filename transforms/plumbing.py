@@ -15,10 +15,11 @@ from shardmill.model.samples import Record, Sample
 from shardmill.model.units import Unit
 from shardmill.sources.manifest import Manifest
 from shardmill.storage import paths
+from shardmill.write.naming import Made
 from shardmill.write.pack import PackedShard
 from shardmill.write.plan import Plan
 from shardmill.write.receipts import Receipt
-from shardmill.write.regroup import Draft, Made
+from shardmill.write.regroup import Draft
 
 if TYPE_CHECKING:
     Pair = tuple[beam.PCollection, beam.PCollection]

@@ -11,8 +11,9 @@ from shardmill.storage import paths
 from shardmill.transforms.plumbing import Pair, Spread, workspace_for
 from shardmill.transforms.stores import using_stores
 from shardmill.transforms.upstream import Stage
+from shardmill.write.naming import Made, name_files
 from shardmill.write.plan import Plan
-from shardmill.write.regroup import Draft, Made, name_files, regroup
+from shardmill.write.regroup import Draft, regroup
 from shardmill.write.splice import splice
 
 

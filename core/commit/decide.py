@@ -1,26 +1,25 @@
 """The rules for what a build may do to what is already in its folder."""
 
 import dataclasses
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.commit import compare
+from shardmill.commit import compare, refusals
 from shardmill.commit.job import Job
 from shardmill.commit.journal import settle
 from shardmill.commit.publish import clear_failures
-from shardmill.errors import DataError, UsageError, refuse_warnings
+from shardmill.commit.refusals import described
+from shardmill.errors import DataError, refuse_warnings
 from shardmill.format import runs
-from shardmill.format.info import MANIFEST_STEP, MIXED, DatasetInfo, FunctionInfo
+from shardmill.format.info import MANIFEST_STEP, DatasetInfo, FunctionInfo
 from shardmill.format.losses import loss_warnings
 from shardmill.format.ownership import recognize_files, recognize_side_files
 from shardmill.format.published import Published, Remainder, UnreadableTableError, damaged_files
 from shardmill.format.snapshot import Replaced, Snapshot
-from shardmill.format.workspace import Workspace
 from shardmill.model.functions import Functions
 from shardmill.model.rows import Rows
 from shardmill.sources.containers.gathered import gather_rows
@@ -31,26 +30,16 @@ from shardmill.spec import Spec
 from shardmill.splits.known import BY_CELLS, match_rows
 from shardmill.splits.near_duplicates import with_unseen_rows
 from shardmill.splits.trial import limit_rows
-from shardmill.storage import paths, storage_for
-from shardmill.wording import counted, first_few
+from shardmill.storage import storage_for
+from shardmill.wording import first_few
 from shardmill.write.calls import decode_with
 from shardmill.write.merging import has_files_to_merge
 from shardmill.write.plan import Plan, check_removals, plan_shards
 
-_RECORD_FILE = re.compile(r"[^.].*\.tfrec", re.IGNORECASE)
 # Up to here, comparing the rows takes less time than starting a job to do it.
 _FEW_ROWS = 20_000
 _STAY = "Published records stay; --sync removes them."
 _MISPLACED = "in another split or fold in --splits-from"
-_RESTORE = "Restore what is damaged, or give --overwrite to build the dataset anew."
-_CHOOSE = (
-    "Give --sync to bring its rows up to date, --append to add only the new ones, --overwrite to "
-    "replace it, or another folder."
-)
-_ANEW = (
-    "Put that back as it was, or give --overwrite to build the dataset anew; with --splits-from "
-    "and the same folder, its rows keep their splits."
-)
 
 
 @dataclass(frozen=True)
@@ -111,13 +100,13 @@ def decide(job: Job, base: Snapshot) -> Decision:
     if job.builds_on_dataset:
         decision = _decide_sync(job, published) if job.sync else _decide_append(job, published)
         if decision.compared and decision.compared.conflicts:
-            raise _cannot_append_changes(job.out, decision.compared.conflicts)
+            raise refusals.cannot_append_changes(job.out, decision.compared.conflicts)
         return decision if decision.has_work else _idle(job, decision, decision.compared, published)
     # Classes that appends brought are numbered in the order they came, which is no difference.
     manifest = _load(job, None if published.info.is_as_built else published)
     if differences := _row_differences(job, manifest, published):
         return _overwrite(job, base, differences)
-    doubts = _described(compare.doubtful_rejects(published), "perhaps rejected for lack of memory")
+    doubts = described(compare.doubtful_rejects(published), "perhaps rejected for lack of memory")
     if doubts and job.overwrite:
         return _overwrite(job, base, doubts)
     advice = (f"{text}. Give --append or --overwrite to try again." for text in doubts)
@@ -172,19 +161,22 @@ def rows_to_append(job: Job) -> Manifest:
     """For a pipeline that chains the stages itself. It commits even if there are none."""
     published = Published.at(job.out)
     if damage := _damage(published):
-        raise _cannot_append(job.out, damage, _RESTORE)
+        raise refusals.cannot_append(job.out, damage, refusals.RESTORE)
     decision = _decide_append(job, published)
     return dataclasses.replace(rows_to_write(job, decision), replaces=None)
 
 
 def _decide_append(job: Job, published: Published) -> Decision:
     manifest, rows = _compared(job, published)
-    changed = (*_described(rows.changed, "changed"), *_described(rows.misplaced, _MISPLACED))
-    gone = _described(rows.vanished, "gone from the source")
+    changed = (*described(rows.changed, "changed"), *described(rows.misplaced, _MISPLACED))
+    gone = described(rows.vanished, "gone from the source")
     return Decision(
         has_work=_has_more(job, rows, published),
         replaces=Replaced(published.info.generation),
-        warnings=(*(f"{text}. {_STAY}" for text in gone), *_lapsed_policies(job, published.info)),
+        warnings=(
+            *(f"{text}. {_STAY}" for text in gone),
+            *refusals.lapsed_policies(job, published.info),
+        ),
         vanished=len(rows.vanished),
         compared=dataclasses.replace(manifest, published=published, conflicts=changed),
         rows=rows,
@@ -198,12 +190,12 @@ def _decide_sync(job: Job, published: Published) -> Decision:
     remainder = Remainder(job.out, info, leaving, job.allowed_removals(info.records))
     # Whatever the new rows turn out to be, they cannot stand in for more than their number.
     check_removals(remainder, len(leaving) - int((rows.records < 0).sum()))
-    warnings = _check_exported_images(job, info) if len(leaving) else []
+    warnings = refusals.check_exported_images(job, info) if len(leaving) else []
     has_less = bool(len(leaving) or rows.vanished) or has_files_to_merge(info, job.spec)
     return Decision(
         has_work=has_less or _has_more(job, rows, published),
         replaces=Replaced(info.generation),
-        warnings=(*warnings, *_lapsed_policies(job, info)),
+        warnings=(*warnings, *refusals.lapsed_policies(job, info)),
         compared=dataclasses.replace(manifest, published=remainder),
         rows=rows,
     )
@@ -213,42 +205,13 @@ def _compared(job: Job, published: Published) -> tuple[Manifest, compare.RowChan
     """Refuses if the source's rows would get another kind of record."""
     manifest = _load(job, published)
     if found := compare.layout_differences(published.info, manifest, appending=True):
-        raise _cannot_build_on(job, found)
+        raise refusals.cannot_build_on(job, found)
     return manifest, compare.compare_rows(manifest, published, job.spec, job.unpacking_folder)
 
 
 def _has_more(job: Job, rows: compare.RowChanges, published: Published) -> bool:
     is_unsearched = job.spec.near_duplicates and not published.info.near_duplicates
     return bool(rows.added or rows.mended or is_unsearched or compare.doubtful_rejects(published))
-
-
-def _lapsed_policies(job: Job, info: DatasetInfo) -> Iterator[str]:
-    """A forgotten flag would let in every copy that was kept out so far."""
-    was_in_force = {
-        "duplicates": info.spec["duplicates"] not in ("report", MIXED),
-        "near_duplicates": info.spec.get("near_duplicates") not in ("report", None),
-    }
-    for key, was in was_in_force.items():
-        if was and key not in job.spec.model_fields_set:
-            flag = "--" + key.replace("_", "-")
-            yield (
-                f"The dataset was made with {flag} and this run is not, so copies can reach "
-                f"different splits. Give that again, or {flag} report."
-            )
-
-
-def _check_exported_images(job: Job, info: DatasetInfo) -> list[str]:
-    """Once a record is gone, nothing says any more which exported image was its own."""
-    was, now = info.spec.get("export_images"), job.spec.export_images
-    if was and (not now or was not in (paths.name(now), MIXED)):
-        name = "" if was == MIXED else f" to a folder called {was!r}"
-        raise UsageError(
-            f"The images of {job.out} were also saved with --export-images{name}, where this sync "
-            "would leave some that are out of date. Give that folder again, even if it is gone."
-        )
-    if was and now and not storage_for(now).is_folder(now):
-        return [f"There is no folder {now}, so no image that was exported earlier is deleted."]
-    return []
 
 
 def plan_records(
@@ -287,9 +250,9 @@ def _check_append(manifest: Manifest, published: Published, spec: Spec) -> list[
         doubts.append(f"it does not say which steps made it, and these do now: {first_few(names)}")
         functions = [each for each in functions if not each.is_step]
     if found := _other_making(old, spec, functions, appending=True):
-        raise _cannot_append(published.folder, found)
+        raise refusals.cannot_append(published.folder, found)
     if conflicts:
-        raise _cannot_append_changes(published.folder, conflicts)
+        raise refusals.cannot_append_changes(published.folder, conflicts)
     return [f"Make sure that the new records fit the dataset: {doubt}." for doubt in doubts]
 
 
@@ -330,24 +293,20 @@ def _without_dataset(job: Job, base: Snapshot) -> Replaced:
         return Replaced.at(base, files)
     base.require_legible()
     if not (job.overwrite or first_index):
-        _refuse_loose_files(base.workspace)
+        refusals.refuse_loose_files(base.workspace)
     return Replaced()
 
 
 def _overwrite(job: Job, base: Snapshot, differences: list[str]) -> Decision:
     """The one way on from a dataset that differs. Raises unless the user has asked for it."""
     if base.info and base.info.spec.get("limit") and not job.overwrite:
-        raise DataError(
-            f"{job.out} holds a trial, made with --limit, that differs:{_bullets(differences)}\n"
-            "Nothing can be appended to a trial. Give --overwrite to replace it, or another folder."
-        )
+        raise refusals.holds_a_trial(job.out, differences)
     assert base.info is not None
     is_damaged = bool(_damage(Published(job.out, base.info)))
     if job.builds_on_dataset:
-        raise _cannot_build_on(job, differences, _RESTORE if is_damaged else _ANEW)
+        raise refusals.cannot_build_on(job, differences, is_damaged=is_damaged)
     if not job.overwrite:
-        fix = _RESTORE if is_damaged else _CHOOSE
-        raise DataError(f"{job.out} holds a different dataset:{_bullets(differences)}\n{fix}")
+        raise refusals.holds_another(job.out, differences, is_damaged=is_damaged)
     if is_damaged:
         strays = recognize_files(base.workspace, base.first_index, base.data)
     else:
@@ -380,10 +339,10 @@ def _row_differences(job: Job, manifest: Manifest, published: Published) -> list
         rows = compare.compare_rows(manifest, published, job.spec, job.unpacking_folder)
     except UnreadableTableError as error:
         return [str(error)]
-    found += _described(rows.added, "new")
-    found += _described(rows.changed + rows.mended, "changed")
-    found += _described(rows.vanished, "gone from the source")
-    found += _described(rows.misplaced, _MISPLACED)
+    found += described(rows.added, "new")
+    found += described(rows.changed + rows.mended, "changed")
+    found += described(rows.vanished, "gone from the source")
+    found += described(rows.misplaced, _MISPLACED)
     if rows.reordered and not (rows.added or rows.vanished):
         found.append("the rows are in another order")
     # Last, since it reads the whole dataset.
@@ -400,39 +359,3 @@ def _damage(published: Published, look_inside: bool = False) -> list[str]:
     except DataError as error:
         found.append(str(error))
     return [*info.faults(), *found]
-
-
-def _cannot_build_on(job: Job, differences: Sequence[str], fix: str = _ANEW) -> DataError:
-    if not job.sync:
-        return _cannot_append(job.out, differences, fix)
-    return DataError(
-        f"--sync cannot update the dataset in {job.out}:{_bullets(differences)}\n{fix}"
-    )
-
-
-def _cannot_append(out: str, differences: Sequence[str], fix: str = _ANEW) -> DataError:
-    return DataError(f"--append cannot add to the dataset in {out}:{_bullets(differences)}\n{fix}")
-
-
-def _cannot_append_changes(out: str, changes: Sequence[str]) -> DataError:
-    fix = "Give --sync instead, which also rewrites changed rows and removes those that are gone."
-    return _cannot_append(out, changes, fix)
-
-
-def _described(ids: list[str], state: str) -> list[str]:
-    verb = "is" if len(ids) == 1 else "are"
-    return [f"{counted(len(ids), 'row')} {verb} {state}: {first_few(ids)}"] if ids else []
-
-
-def _bullets(lines: Sequence[str]) -> str:
-    return "".join(f"\n  {line}" for line in lines)
-
-
-def _refuse_loose_files(workspace: Workspace) -> None:
-    if loose := sorted(filter(_RECORD_FILE.match, workspace.storage.children(workspace.out))):
-        raise DataError(
-            f"{workspace.out} holds TFRecord files that no dataset.json names: {first_few(loose)}. "
-            "A reader's glob would mix them with the new ones. Move them away, choose another "
-            "folder, or give --first-index to number on from them. If shardmill wrote them, "
-            "--overwrite replaces them."
-        )

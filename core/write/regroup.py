@@ -1,4 +1,4 @@
-"""Decides which record goes into which file after a sync, and what the files are then called.
+"""Decides which record goes into which file after a sync.
 
 The sync's own rows have been written to new files, as an append's are. A changed row now takes its
 old record's place, records that are gone leave theirs, and small files are merged.
@@ -6,22 +6,22 @@ old record's place, records that are gone leave theirs, and small files are merg
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardmill.format.info import ShardInfo
 from shardmill.format.published import Positions, joined, read_tables
-from shardmill.format.staging import ShardName, StagedShard, stage_shard
+from shardmill.format.staging import StagedShard
 from shardmill.format.workspace import Workspace
 from shardmill.spec import file_names
 from shardmill.splits.known import REPLACES, match_rows, matched
-from shardmill.storage import map_ahead
 from shardmill.tfrecord.segments import Compression
 from shardmill.write.merging import FileSize, files_to_merge
+from shardmill.write.naming import Made, template_of
 from shardmill.write.plan import Plan, check_removals, split_order
 
 _ROW_KEY = ["source", "row"]
@@ -47,14 +47,6 @@ class Draft:
     rank: int
     compression: Compression
     cap: int | None
-
-
-class Made(NamedTuple):
-    """A file that waits for its name. Those without a `place` go in the order of `rank`."""
-
-    shard: StagedShard
-    place: ShardInfo | None
-    rank: tuple[int, int]
 
 
 class Regrouping(NamedTuple):
@@ -114,7 +106,7 @@ def regroup(plan: Plan, written: Iterable[StagedShard], workspace: Workspace) ->
 def _occupants(
     plan: Plan,
     shards: Sequence[ShardInfo],
-    splits: Positions,
+    splits: NDArray[np.str_],
     starts: Positions,
     workspace: Workspace,
 ) -> tuple[Positions, int]:
@@ -143,7 +135,9 @@ def _merge(files: dict[str, list[_File]], plan: Plan) -> int:
     before = sum(map(len, files.values()))
     for split, groups in files_to_merge(sizes, plan.spec, plan.published).items():
         each = files[split]
-        if split in plan.splits and "index" not in file_names.placeholders(_template(split, plan)):
+        if split in plan.splits and "index" not in file_names.placeholders(
+            template_of(split, plan)
+        ):
             groups = [list(range(len(each)))]
         kept = dict(enumerate(each))
         merged = [np.concatenate([kept.pop(at).records for at in group]) for group in groups]
@@ -153,78 +147,3 @@ def _merge(files: dict[str, list[_File]], plan: Plan) -> int:
             kept[at] = each[at]._replace(records=records)
         files[split] = [kept[at] for at in sorted(kept)]
     return before - sum(map(len, files.values()))
-
-
-def name_files(
-    plan: Plan, made: Iterable[Made], workspace: Workspace
-) -> tuple[Plan, list[StagedShard]]:
-    """Stages every file under the name that is true of it, a published one too if that changes."""
-    if not plan.sync:
-        return plan, [each.shard for each in made]
-    old, dropped = plan.sync.dataset.info, plan.sync.dropped
-    made = sorted(made, key=lambda each: each.rank)
-    named: list[tuple[ShardName, ShardInfo | StagedShard]] = []
-    for split in dict.fromkeys([*old.splits, *(each.shard.split for each in made)]):
-        published = old.splits[split].shards if split in old.splits else []
-        kept = [shard for shard in published if old.final_name(shard) not in dropped]
-        named += _named(split, kept, [each for each in made if each.shard.split == split], plan)
-    file_names.check_distinct(name.file for name, _ in named)
-    renamed = [(name, shard) for name, shard in named if not _is_published_as(name, shard)]
-    dropped |= {old.final_name(shard) for _, shard in renamed if isinstance(shard, ShardInfo)}
-    staged = map_ahead(
-        lambda pair: _staged_as(*pair, workspace), renamed, workspace.storage.concurrency
-    )
-    return dataclasses.replace(plan, sync=dataclasses.replace(plan.sync, dropped=dropped)), list(
-        staged
-    )
-
-
-def _named(
-    split: str, kept: list[ShardInfo], made: list[Made], plan: Plan
-) -> Iterator[tuple[ShardName, ShardInfo | StagedShard]]:
-    placed: list[tuple[ShardInfo, ShardInfo | StagedShard]] = [(shard, shard) for shard in kept]
-    placed += [(each.place, each.shard) for each in made if each.place]
-    placed.sort(key=lambda pair: pair[0].index)
-    further = [each.shard for each in made if not each.place]
-    template, total = _template(split, plan), len(placed) + len(further)
-    has_total = "total" in file_names.placeholders(template)
-    index = plan.spec.first_index - 1
-    for place, shard in placed:
-        records = shard.records if isinstance(shard, ShardInfo) else shard.info.records
-        # Beside a total, the numbers can have no gaps.
-        index = index + 1 if has_total else place.index
-        file = place.file
-        if has_total or records != place.records:
-            file = file_names.file_name(
-                _template(split, plan, as_built=True), split, index, records, total
-            )
-        yield ShardName(split, index, file), shard
-    for number, each in enumerate(further, max(index + 1, plan.spec.first_index)):
-        file = file_names.file_name(template, split, number, each.info.records, total)
-        yield ShardName(split, number, file), each
-
-
-def _template(split: str, plan: Plan, *, as_built: bool = False) -> str:
-    assert plan.published
-    was, splits = plan.published.spec["file_name"], {*plan.published.splits, *plan.splits}
-    templates = was if as_built and isinstance(was, dict) else plan.spec.file_name
-    return file_names.template_for(split, splits, templates, plan.spec.gzip)
-
-
-def _is_published_as(name: ShardName, shard: ShardInfo | StagedShard) -> bool:
-    return isinstance(shard, ShardInfo) and (shard.index, shard.file) == (name.number, name.file)
-
-
-def _staged_as(
-    name: ShardName, shard: ShardInfo | StagedShard, workspace: Workspace
-) -> StagedShard:
-    if isinstance(shard, ShardInfo):
-        found, place = shard, f"{workspace.staged}/{name.split}-{name.number}-{shard.crc32}"
-        workspace.storage.link(workspace.path(shard.file), workspace.path(place))
-    elif (shard.info.index, shard.info.file) == (name.number, name.file):
-        return shard
-    else:
-        found = shard.where_it_lies
-        place = found.file
-    entries: pa.Table = next(read_tables(workspace.out, [found.table]))
-    return stage_shard(name, place, found.bytes, int(found.crc32, 16), entries, workspace)

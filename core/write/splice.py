@@ -20,7 +20,8 @@ from shardmill.storage import Span
 from shardmill.tfrecord.framing import DamageError, frame, read_opened
 from shardmill.tfrecord.segments import Segment, SegmentWriter, segment_bytes_for
 from shardmill.write.counts import fill
-from shardmill.write.regroup import Draft, Made
+from shardmill.write.naming import Made
+from shardmill.write.regroup import Draft
 
 _READ_BYTES = 1 << 20
 

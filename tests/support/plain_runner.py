@@ -13,12 +13,13 @@ from shardmill.preview import placed
 from shardmill.sources.manifest import Manifest
 from shardmill.tfrecord.framing import frame
 from shardmill.write.join import join_shard
+from shardmill.write.naming import name_files
 from shardmill.write.pack import pack_shards
 from shardmill.write.pieces import PieceWriter, settle_unit
 from shardmill.write.plan import cut_units
 from shardmill.write.receipts import load_entries
 from shardmill.write.records import decode_sample, resize_sample, serialize_sample
-from shardmill.write.regroup import name_files, regroup
+from shardmill.write.regroup import regroup
 from shardmill.write.rejects import RejectLimit, account_for_rejects
 from shardmill.write.resume import open_workspace, resume_unit
 from shardmill.write.splice import splice
