@@ -18,6 +18,7 @@ BUILD_TESTS += $(addprefix tests/scheduling/test_,append.py reruns.py sync.py)
 BUILD_TESTS += $(addprefix tests/splits/test_,known.py near_duplicates.py)
 BUILD_TESTS += $(addprefix tests/report/test_,command.py layouts.py) tests/exports/test_exporting.py
 BUILD_TESTS += tests/containers tests/layouts $(addprefix tests/objects/test_,fuzz.py pipeline.py)
+BUILD_TESTS += tests/read/test_resize.py tests/pipelines/test_python_errors.py
 BUILD_TESTS += tests/storage/test_s3.py tests/test_docs.py tests/test_examples.py
 SLOW_TESTS := $(FAULT_TESTS) $(RACE_TESTS) $(CONTRACT_TESTS) $(BUILD_TESTS)
 OLDEST_BEAM := $(shell sed -n 's/^ *"apache-beam>=\([0-9.]*\),.*/\1/p' pyproject.toml)
