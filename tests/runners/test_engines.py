@@ -127,10 +127,11 @@ class TestWithWorkersFromTheWheel:
         ours, local = (described(out) | {"versions": {}} for out in (tmp_path, objects.reference))
         assert ours == local
 
-    def test_syncs(self, flags, tmp_path):
-        """One pipeline, since each job takes long to start."""
+    def test_syncs(self, engine, flags, tmp_path):
+        """The graph is the same for every kind of row, and only Prism's stages start quickly."""
         local, remote = tmp_path / "local", tmp_path / "remote"
-        cases = {kind: make(tmp_path / kind, local / kind) for kind, make in LIVING.items()}
+        kinds = LIVING if engine == "prism" else ["images"]
+        cases = {kind: LIVING[kind](tmp_path / kind, local / kind) for kind in kinds}
         shutil.copytree(local, remote)
         for out, options in ((local, IN_PROCESS), (remote, flags)):
             with beam.Pipeline(options=PipelineOptions(options)) as pipeline:
