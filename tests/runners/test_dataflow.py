@@ -142,7 +142,7 @@ def test_waiting_for_a_sync(bucket, cloud, service, wheel_python, tmp_path):
     service.work = lambda: work(service.jobs[0], wheel_python)
     outcome = build(f"{remote}/{source.name}", out, *flags, *cloud)
     assert tuple(outcome.json[key] for key in ("added", "changed", "removed")) == counts
-    assert build(source, local, *flags).status == 0
+    assert shardmill("build", source, local, *flags).status == 0
     assert shards(out) == shards(local)
 
 
