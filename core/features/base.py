@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from shardmill.images.losses import Loss
     from shardmill.images.picture import Picture
     from shardmill.images.raster import Raster
-    from shardmill.images.settings import ImageSettings
+    from shardmill.images.settings import Filter, ImageSettings
     from shardmill.model.rows import Listing
     from shardmill.model.samples import Sample
     from shardmill.tfrecord.example import Kind, Value, Values
@@ -250,6 +250,10 @@ class Feature(Settings):
     def annotates(self) -> bool:
         """Whether `annotation` is worth calling for every row."""
         return type(self).annotation is not Feature.annotation
+
+    def filter_used(self, images: ImageSettings) -> Filter | None:
+        """The filter by which it resizes a photo itself, if it does."""
+        return None
 
     def blob_name(self, key: str) -> str:
         """The name of the row's blob that it reads, if it reads one."""

@@ -101,6 +101,10 @@ class PhotoFeature(PictureFeature):
             range=self.range or (None if self.depth else spec.range),
         )
 
+    def filter_used(self, images: ImageSettings) -> Filter | None:
+        resizes = self.size or (self.column and images.resize)
+        return self.settings(images).filter if resizes else None
+
     def annotation(self, field: Field, ingredients: Ingredients) -> Trail:
         return images.annotations.Trail(ingredients.picture.turn)
 
@@ -242,6 +246,9 @@ class PyramidFeature(Feature):
     @property
     def needs_pixels(self) -> bool:
         return True
+
+    def filter_used(self, images: ImageSettings) -> Filter | None:
+        return self.filter or images.filter
 
     def lay_out(self, key: str, context: Context) -> list[Field]:
         context.require("images", key)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from shardmill.images import (
         annotations,
+        antialias,
         codec,
         conversion,
         geometry,
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "annotations",
+    "antialias",
     "codec",
     "conversion",
     "geometry",

@@ -10,9 +10,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from shardmill import images
 from shardmill.errors import BadRowError
 from shardmill.images.raster import Raster, with_channel_axis
-from shardmill.images.settings import Filter, Fit, Size
+from shardmill.images.settings import ANTIALIASED, Filter, Fit, Size
 from shardmill.images.structure import UPRIGHT, swaps_sides
 from shardmill.limits import MAX_PIXELS
 
@@ -59,9 +60,9 @@ class Geometry(NamedTuple):
     def turn(cls, orientation: int, upright: Size) -> "Geometry":
         return cls(orientation, upright, 0, 0, upright, upright, upright)
 
-    def warp(self, pixels: Raster, filter: Filter) -> Raster:
+    def warp(self, pixels: Raster, filter: Filter, antialias: bool = False) -> Raster:
         """The result may be a view of the pixels."""
-        return _pad(_resize(self.crop(pixels), self.resized, filter), self)
+        return _pad(_resize(self.crop(pixels), self.resized, filter, antialias), self)
 
     def crop(self, pixels: Raster) -> Raster:
         """The part that is kept, upright and at its own size."""
@@ -94,8 +95,10 @@ def size_of(pixels: Raster) -> Size:
     return Size(pixels.shape[1], pixels.shape[0])
 
 
-def fit_pixels(pixels: Raster, size: Size, fit: Fit, filter: Filter) -> Raster:
-    return place(size_of(pixels), size, fit).warp(pixels, filter)
+def fit_pixels(
+    pixels: Raster, size: Size, fit: Fit, filter: Filter, antialias: bool = False
+) -> Raster:
+    return place(size_of(pixels), size, fit).warp(pixels, filter, antialias)
 
 
 @lru_cache(maxsize=256)
@@ -163,10 +166,12 @@ def _scaled(size: Size, numerator: int, denominator: int) -> Size:
     )
 
 
-def _resize(pixels: Raster, size: Size, filter: Filter) -> Raster:
+def _resize(pixels: Raster, size: Size, filter: Filter, antialias: bool = False) -> Raster:
     height, width, _ = pixels.shape
     if (width, height) == size:
         return pixels
+    if antialias and filter in ANTIALIASED:
+        return images.antialias.resample(pixels, size, filter)
     if filter == "nearest":
         rows, columns = _nearest(height, size.height), _nearest(width, size.width)
         if size.height <= height:  # shrink first, so that the step between stays small
@@ -209,15 +214,24 @@ def choose_scale(geometry: Geometry) -> int:
     return next((scale for scale in (8, 4, 2) if room >= _MARGIN * scale), 1)
 
 
-def fit_scaled(pixels: Raster, scale: int, orientation: int, geometry: Geometry) -> Raster:
+def fit_scaled(
+    pixels: Raster, scale: int, orientation: int, geometry: Geometry, filter: Filter
+) -> Raster:
     """Averages, for each output pixel, the area that it covers in the image at its true size.
 
     That area starts and ends between scaled pixels. Rounding it to whole ones, as a plain resize
-    would, shifts the picture enough to cost more than the scaled decode itself does.
+    would, shifts the picture enough to cost more than the scaled decode itself does. A filter that
+    can be antialiased is, since nothing else gets a scaled decode with such a one.
     """
     _, source, left, top, kept, resized, *_ = geometry
     left += -source.width % scale if orientation in _PARTIAL_LEFT else 0
     top += -source.height % scale if orientation in _PARTIAL_TOP else 0
+    if filter in ANTIALIASED:
+        # Cut first, or the filter would reach past the crop, as it does not after a full decode.
+        right, bottom = -(-(left + kept.width) // scale), -(-(top + kept.height) // scale)
+        part = pixels[top // scale : bottom, left // scale : right]
+        window = images.antialias.Window(*(n / scale for n in (left % scale, top % scale, *kept)))
+        return _pad(images.antialias.resample(part, resized, filter, window), geometry)
     across, down = kept.width / resized.width / scale, kept.height / resized.height / scale
     edges = cv2.BORDER_REFLECT
     averages = cv2.sepFilter2D(pixels, -1, _box(across), _box(down), borderType=edges)

@@ -24,6 +24,7 @@ _DISTRIBUTIONS = (
     "pi-heif",
     "pycocotools",
 )
+_ANTIALIASING = ("cykooz-resizer",)
 
 # The words of libjpeg, TurboJPEG, OpenCV, C++, zlib and the loader of shared libraries.
 _MEMORY_WORDS = re.compile(
@@ -39,10 +40,13 @@ _BYTES_A_PIXEL = 24
 _FIXED_BYTES = 64 << 20
 
 
-def codec_versions() -> dict[str, str]:
-    """Maps each installed codec package to its version, without importing any."""
+def codec_versions(*, antialias: bool = False) -> dict[str, str]:
+    """Maps each installed codec package to its version, without importing any.
+
+    The kernel of `antialias` counts only where that is given, since it bears on no other bytes.
+    """
     versions = {}
-    for name in _DISTRIBUTIONS:
+    for name in _DISTRIBUTIONS + (_ANTIALIASING if antialias else ()):
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions

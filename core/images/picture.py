@@ -30,6 +30,7 @@ from shardmill.images.masks import open_mask
 from shardmill.images.png import check_png
 from shardmill.images.raster import Bands, Raster
 from shardmill.images.settings import (
+    ANTIALIASED,
     Channels,
     Form,
     Format,
@@ -197,15 +198,19 @@ def resize_picture(picture: Picture, options: ImageSettings) -> Picture:
 def fitted(picture: Picture, options: ImageSettings) -> Picture:
     """A copy of just the pixels, at `options.resize`."""
     assert options.resize is not None
-    pixels = fit_pixels(pixels_of(picture), options.resize, options.fit, options.filter)
+    pixels = fit_pixels(
+        pixels_of(picture), options.resize, options.fit, options.filter, options.antialias
+    )
     return Picture(*size_of(pixels), pixels, None, picture.format, channels=picture.channels)
 
 
 def _warped(picture: Picture, geometry: Geometry, options: ImageSettings) -> Picture:
     if picture.scale > 1:
-        pixels = fit_scaled(pixels_of(picture), picture.scale, picture.orientation, geometry)
+        pixels = fit_scaled(
+            pixels_of(picture), picture.scale, picture.orientation, geometry, options.filter
+        )
     else:
-        pixels = geometry.warp(pixels_of(picture), options.filter)
+        pixels = geometry.warp(pixels_of(picture), options.filter, options.antialias)
     return Picture(
         *geometry.canvas,
         pixels,
@@ -274,6 +279,6 @@ def _is_storable_kind(header: Header, form: Form) -> bool:
 
 def _may_decode_scaled(header: Header, options: ImageSettings) -> bool:
     # A scaled decode averages, so it can stand in only for a filter that averages too.
-    averages = options.filter in ("auto", "area")
+    averages = options.antialias if options.filter in ANTIALIASED else options.filter != "nearest"
     is_wanted = options.decode == "scaled" and Form.of(options).is_plain
     return bool(header.jpeg) and is_wanted and averages

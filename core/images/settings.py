@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 Fit = Literal["crop", "pad", "stretch", "shorter", "longer"]
 Filter = Literal["auto", "nearest", "linear", "cubic", "area", "lanczos"]
+# Those that `antialias` widens. Of the others, two average by themselves, and one must not.
+ANTIALIASED: tuple[Filter, ...] = ("linear", "cubic", "lanczos")
 Format = Literal["jpeg", "png"]
 Depth = Literal[8, 16, "float"]
 Channels = int | Literal["all"]
@@ -36,6 +38,7 @@ class ImageSettings(NamedTuple):
     decode: str
     check: str
     export_images: str | None
+    antialias: bool = False
 
 
 class Form(NamedTuple):

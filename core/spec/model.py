@@ -7,11 +7,12 @@ import pydantic
 from shardmill.errors import UsageError
 from shardmill.features import AnyFeature
 from shardmill.features.masks import mask_keys
-from shardmill.images.settings import ImageSettings
+from shardmill.images.settings import ANTIALIASED, ImageSettings
 from shardmill.spec import documents
 from shardmill.spec.arguments import naming_arguments
 from shardmill.spec.mistakes import explain
 from shardmill.spec.options import (
+    HASHED_IF_GIVEN,
     STORED_IF_GIVEN,
     UNSTORED,
     FileOptions,
@@ -19,6 +20,7 @@ from shardmill.spec.options import (
     ObjectOptions,
     SourceOptions,
     SplitOptions,
+    Trait,
     keys_with,
 )
 from shardmill.storage import paths
@@ -42,6 +44,15 @@ class Spec(FileOptions, SplitOptions, ImageOptions, ObjectOptions, SourceOptions
         except pydantic.ValidationError as error:
             with naming_arguments():
                 raise UsageError(explain(error, type(self))) from None
+
+    def __getstate__(self) -> dict[Any, Any]:
+        """The identity of a user's function is a digest of this, for any spec that it uses."""
+        state, unused = super().__getstate__(), unused_keys(self, HASHED_IF_GIVEN)
+        return state | {"__dict__": {k: v for k, v in vars(self).items() if k not in unused}}
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        keys = {key: field.default for key, field in type(self).model_fields.items()}
+        super().__setstate__(state | {"__dict__": keys | state["__dict__"]})
 
     @classmethod
     def from_preset(cls, name: str, /, **overrides: Any) -> Self:
@@ -120,6 +131,21 @@ class Spec(FileOptions, SplitOptions, ImageOptions, ObjectOptions, SourceOptions
         return self
 
     @pydantic.model_validator(mode="after")
+    def _check_antialias(self) -> Self:
+        if not self.antialias:
+            return self
+        features, images = (self.features or {}).values(), self.image_settings
+        used = {self.filter if self.resize else None, *(f.filter_used(images) for f in features)}
+        if not (filters := sorted(filter(None, used))):
+            raise ValueError("antialias is given, but no image is resized; give resize as well")
+        if not set(filters) & set(ANTIALIASED):
+            raise ValueError(
+                f"antialias does nothing to the filter {filters[0]!r}; "
+                "give filter linear, cubic or lanczos with it"
+            )
+        return self
+
+    @pydantic.model_validator(mode="after")
     def _check_objects(self) -> Self:
         given = [key for key in ObjectOptions.model_fields if getattr(self, key)]
         if given and not self.wants:
@@ -155,9 +181,14 @@ def default_of(key: str) -> Any:
     return Spec.model_fields[key].default
 
 
+def unused_keys(spec: Spec, trait: Trait) -> set[str]:
+    """The keys with this trait that have their defaults."""
+    return {key for key in keys_with(trait) if getattr(spec, key) == default_of(key)}
+
+
 def stored_form(spec: Spec) -> dict[str, Any]:
     """The spec as dataset.json holds it: without locations, and with features kept apart."""
-    unused = (key for key in keys_with(STORED_IF_GIVEN) if getattr(spec, key) == default_of(key))
+    unused = unused_keys(spec, STORED_IF_GIVEN)
     keys = spec.model_dump(mode="json", exclude={*keys_with(UNSTORED), *unused, "features"})
     if spec.export_images:
         keys["export_images"] = paths.name(spec.export_images)
@@ -166,4 +197,5 @@ def stored_form(spec: Spec) -> dict[str, Any]:
 
 def record_settings(spec: Spec) -> dict[str, Any]:
     """The keys that decide what becomes of one row's image."""
-    return spec.model_dump(mode="json", include=set(ImageOptions.model_fields))
+    keys = ImageOptions.model_fields.keys() - unused_keys(spec, HASHED_IF_GIVEN)
+    return spec.model_dump(mode="json", include=keys)

@@ -46,6 +46,7 @@ class Trait(NamedTuple):
 IN_ROWS = Trait("what it does shows in the rows, which are compared themselves")
 UNSTORED = Trait("dataset.json leaves it out: it is a place, or shows in the rows or the features")
 STORED_IF_GIVEN = Trait("dataset.json leaves out its default, as it did before the key existed")
+HASHED_IF_GIVEN = Trait("so do the digests of settings, which then stay what they were")
 FREE_ON_APPEND = Trait("it bears only on a run's own files, and on how its own rows are read")
 PATH = Trait("it names files or folders, which the workers have to reach")
 IMAGES_ONLY = Trait("it is refused for a source of arrays")
@@ -168,6 +169,9 @@ class ImageOptions(Settings):
     )
     fit: Fit = option("crop", "how to reach that size; shorter and longer keep the shape")
     filter: Filter = option("auto", "the resampling filter; auto is area when shrinking")
+    antialias: Annotated[bool, STORED_IF_GIVEN, HASHED_IF_GIVEN, IMAGES_ONLY] = option(
+        False, "with linear, cubic or lanczos: shrink without aliasing, as Pillow does"
+    )
     format: Annotated[ImageFormat | None, IMAGES_ONLY] = option(
         None, "store every image in this format (default: as it is, or JPEG if resized)"
     )
