@@ -47,7 +47,7 @@ class Spec(FileOptions, SplitOptions, ImageOptions, ObjectOptions, SourceOptions
 
     def __getstate__(self) -> dict[Any, Any]:
         """The identity of a user's function is a digest of this, for any spec that it uses."""
-        state, unused = super().__getstate__(), unused_keys(self, HASHED_IF_GIVEN)
+        state, unused = super().__getstate__(), _unused_keys(self, HASHED_IF_GIVEN)
         return state | {"__dict__": {k: v for k, v in vars(self).items() if k not in unused}}
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
@@ -181,21 +181,26 @@ def default_of(key: str) -> Any:
     return Spec.model_fields[key].default
 
 
-def unused_keys(spec: Spec, trait: Trait) -> set[str]:
+def _unused_keys(spec: Spec, trait: Trait) -> set[str]:
     """The keys with this trait that have their defaults."""
     return {key for key in keys_with(trait) if getattr(spec, key) == default_of(key)}
 
 
 def stored_form(spec: Spec) -> dict[str, Any]:
     """The spec as dataset.json holds it: without locations, and with features kept apart."""
-    unused = unused_keys(spec, STORED_IF_GIVEN)
+    unused = _unused_keys(spec, STORED_IF_GIVEN)
     keys = spec.model_dump(mode="json", exclude={*keys_with(UNSTORED), *unused, "features"})
     if spec.export_images:
         keys["export_images"] = paths.name(spec.export_images)
     return keys
 
 
+def hashed_keys(spec: Spec, section: type[pydantic.BaseModel]) -> dict[str, Any]:
+    """A section's keys and values, as a digest takes them."""
+    keys = section.model_fields.keys() - _unused_keys(spec, HASHED_IF_GIVEN)
+    return spec.model_dump(mode="json", include=keys)
+
+
 def record_settings(spec: Spec) -> dict[str, Any]:
     """The keys that decide what becomes of one row's image."""
-    keys = ImageOptions.model_fields.keys() - unused_keys(spec, HASHED_IF_GIVEN)
-    return spec.model_dump(mode="json", include=keys)
+    return hashed_keys(spec, ImageOptions)
