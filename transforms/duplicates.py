@@ -5,11 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-import numpy as np
-import pyarrow as pa
 
 from shardmill.model.functions import Functions
-from shardmill.model.rows import Rows, fetch_rows, store_rows
+from shardmill.model.rows import LargeTable, fetch_rows, fetch_tables, slices_of, store_rows
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.spec.options import SplitOptions
@@ -25,16 +23,17 @@ from shardmill.transforms.stores import using_stores
 from shardmill.transforms.upstream import Stage
 from shardmill.write.looks import columns_to_digest, look_for
 
-_BATCH_ROWS = 256
-_STORED_ROWS = 1 << 16
+# Enough batches to keep many workers even, and few enough that each one's file costs little.
+_BATCHES_WANTED, _MIN_BATCH_ROWS, _MAX_BATCH_ROWS = 1024, 256, 8192
 
 
 @dataclasses.dataclass(frozen=True)
 class _Waiting:
-    """A manifest apart from its rows; or with them, if they need not be read."""
+    """A manifest apart from its rows."""
 
     manifest: Manifest
-    rows: list[Rows] | None = None
+    rows: LargeTable
+    needs_content: bool
 
 
 beam.coders.registry.register_coder(_Waiting, ElementCoder)
@@ -67,7 +66,7 @@ class FindDuplicates(Stage):
         parts = manifests | parting.with_outputs("waiting")
         parts[None].element_type = beam.typehints.KV[int, Any]
         parts.waiting.element_type = _Waiting
-        reading = beam.FlatMap(using_stores(_digest), spec, functions)
+        reading = beam.FlatMap(using_stores(_digest), spec, functions, folder)
         contents = beam.pvalue.AsIter(parts[None] | beam.GroupByKey() | reading)
         return parts.waiting | beam.Map(using_stores(_handle), contents, spec, folder)
 
@@ -85,38 +84,30 @@ class FindDuplicatesOfJob(FindDuplicates):
 
 def _part(manifest: Manifest, spec: Spec, has_decoder: bool, folder: str | None) -> Iterator[Any]:
     """Yields the batches to read, and the manifest that waits for them."""
-    if not needs_content(manifest, spec):
-        yield beam.pvalue.TaggedOutput("waiting", _Waiting(manifest))
-        return
-    needed = columns_to_digest(manifest, spec, has_decoder)
-    for number, rows in enumerate(store_rows(_batches(needed, _BATCH_ROWS), folder)):
-        yield number, (rows, manifest.blobs)
+    if is_needed := needs_content(manifest, spec):
+        needed = columns_to_digest(manifest, spec, has_decoder)
+        size = min(max(_MIN_BATCH_ROWS, len(needed) // _BATCHES_WANTED), _MAX_BATCH_ROWS)
+        for number, rows in enumerate(store_rows(slices_of(needed, size), folder)):
+            yield number, (rows, manifest.blobs)
     empty = dataclasses.replace(manifest, rows=manifest.rows.schema.empty_table())
-    stored = store_rows(_batches(manifest.rows, _STORED_ROWS), folder)
-    yield beam.pvalue.TaggedOutput("waiting", _Waiting(empty, stored))
-
-
-def _batches(rows: pa.Table, size: int) -> Iterator[pa.Table]:
-    """At least one. A slice would be pickled with all of the table that it views."""
-    rows = rows.combine_chunks()
-    for start in range(0, max(len(rows), 1), size):
-        yield rows.take(np.arange(start, min(start + size, len(rows))))
+    stored = LargeTable.of(manifest.rows).stored_in(folder)
+    yield beam.pvalue.TaggedOutput("waiting", _Waiting(empty, stored, is_needed))
 
 
 def _digest(
-    group: tuple[int, Iterable[Any]], spec: Spec, functions: Functions
+    group: tuple[int, Iterable[Any]], spec: Spec, functions: Functions, folder: str | None
 ) -> Iterator[tuple[int, Any]]:
     number, batches = group
     for rows, blobs in batches:
-        yield number, digest_rows(fetch_rows(rows), blobs, look_for(spec, functions))
+        contents = digest_rows(fetch_rows(rows), blobs, look_for(spec, functions))
+        yield number, store_rows([contents], folder)[0]
 
 
 def _handle(
     waiting: _Waiting, contents: Iterable[tuple[int, Any]], spec: Spec, folder: str | None
 ) -> Manifest:
-    if waiting.rows is None:
-        return waiting.manifest
-    rows = pa.concat_tables(map(fetch_rows, waiting.rows))
-    ordered = [table for _, table in sorted(dict(contents).items())]
-    manifest = dataclasses.replace(waiting.manifest, rows=rows)
-    return handle_duplicates(manifest, pa.concat_tables(ordered), spec, folder)
+    manifest = dataclasses.replace(waiting.manifest, rows=waiting.rows.read())
+    if not waiting.needs_content:
+        return manifest
+    ordered = [rows for _, rows in sorted(dict(contents).items())]
+    return handle_duplicates(manifest, fetch_tables(ordered), spec, folder)

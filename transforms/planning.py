@@ -108,7 +108,8 @@ def _plan(
         yield share, (unit.head.index, unit)
     ROWS_PLANNED.inc(plan.rows)
     keys = frozenset(unit.head.key for unit in units)
-    yield beam.pvalue.TaggedOutput("plan", dataclasses.replace(plan, unit_keys=keys))
+    plan = dataclasses.replace(plan.stored_in(folder), unit_keys=keys)
+    yield beam.pvalue.TaggedOutput("plan", plan)
 
 
 def _open(plan: Plan, workspace: Workspace) -> dict[str, list[str]]:

@@ -7,10 +7,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.io.filesystem import CompressionTypes
 
-from shardmill import hashing
 from shardmill.commit.decide import with_defaults
 from shardmill.errors import UsageError
-from shardmill.format.entries import entry_of
 from shardmill.format.staging import StagedShard
 from shardmill.format.workspace import Workspace
 from shardmill.model.samples import Record
@@ -26,7 +24,9 @@ from shardmill.transforms.plumbing import (
 from shardmill.transforms.stores import using_stores
 from shardmill.transforms.upstream import Stage
 from shardmill.write.rejects import RejectLimit
-from shardmill.write.stock import read_back
+from shardmill.write.stock import entry_with_digest, read_back, store_entries
+
+_BATCH_ROWS = 2048
 
 
 @beam.typehints.with_input_types(Record)
@@ -77,7 +77,13 @@ class WriteShardsWithBeam(Stage):
             )
             for split, count in self._shards.items()
         ]
-        sides = [beam.pvalue.AsIter(each) for each in (records | beam.Map(_entry), *finished)]
+        entries = (
+            records
+            | beam.Map(_entry)
+            | beam.BatchElements(_BATCH_ROWS, _BATCH_ROWS)
+            | beam.Map(using_stores(_store), beam.pvalue.AsSingleton(self._plan), self._workspace)
+        )
+        sides = [beam.pvalue.AsIter(each) for each in (entries, *finished)]
         return self._plan | beam.FlatMap(
             using_stores(_read_back), folder, gzip, self._limit, self._workspace, *sides
         )
@@ -88,9 +94,13 @@ def _payload_in(record: Record, split: str) -> Iterator[bytes]:
         yield record.payload
 
 
-def _entry(record: Record) -> tuple[str, Any]:
+def _entry(record: Record) -> Any:
     (ROWS_REJECTED if record.payload is None else RECORDS_WRITTEN).inc()
-    return hashing.digest(record.payload or b""), entry_of(record)
+    return entry_with_digest(record)
+
+
+def _store(entries: Any, plan: Any, workspace: Workspace) -> Any:
+    return store_entries(entries, plan.label_type, workspace)
 
 
 def _read_back(
@@ -99,7 +109,7 @@ def _read_back(
     gzip: bool,
     limit: RejectLimit,
     workspace: Workspace,
-    entries: Iterable[tuple[str, Any]],
+    entries: Iterable[Any],
     *finished: Any,
 ) -> list[StagedShard]:
     if gzip != plan.spec.gzip:

@@ -1,5 +1,6 @@
 """The planned writer."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 
 import apache_beam as beam
@@ -7,6 +8,7 @@ from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.transforms.window import GlobalWindows
 
 from shardmill.errors import refuse_warnings
+from shardmill.features.layout import Layout
 from shardmill.format.staging import StagedShard
 from shardmill.format.workspace import Workspace
 from shardmill.model.samples import Record
@@ -121,7 +123,9 @@ def _by_unit(receipt: Receipt) -> tuple[int, Receipt]:
 
 
 def _settle(group: tuple[int, Iterable[Receipt]], workspace: Workspace, sink: Sink) -> Receipt:
-    return settle_unit(group[1], workspace, sink)
+    receipt = settle_unit(group[1], workspace, sink)
+    # They all go to one worker, which has no use for the layout, and that is most of their size.
+    return dataclasses.replace(receipt, unit=dataclasses.replace(receipt.unit, layout=Layout(())))
 
 
 def _pack(

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from shardmill import hashing
 from shardmill.commit.departures import forget_exported_images, warn_of_moves, without_shards
+from shardmill.commit.duplicates import stage_duplicates, stage_near_duplicates
 from shardmill.commit.exports import carry_exports
 from shardmill.commit.journal import attempts, settle
 from shardmill.commit.publish import publish, remove_report
@@ -35,7 +36,6 @@ from shardmill.format.workspace import News, Workspace
 from shardmill.images.libraries import codec_versions
 from shardmill.spec.model import stored_form
 from shardmill.splits.assign import ALGORITHM_VERSION
-from shardmill.splits.duplicates import stage_duplicates, stage_near_duplicates
 from shardmill.wording import first_few
 from shardmill.write.plan import Plan, split_order
 from shardmill.write.rejects import stage_rejects
@@ -187,7 +187,7 @@ def _identity(name: str, shard: ShardInfo) -> tuple[str, ...]:
 def _describe(revision: Revision, workspace: Workspace) -> tuple[DatasetInfo, dict[str, str]]:
     plan, old, shards = revision.plan, revision.kept, revision.added
     rejects, side_files = stage_rejects(workspace)
-    splits, rows = _splits(revision), plan.rows + len(plan.rejects)
+    splits, rows = _splits(revision), plan.rows + len(plan.rejected)
     records, rejected = sum(split.records for split in splits.values()), len(rejects)
     if lost := plan.dataset_rows - records - rejected:
         raise DataError(

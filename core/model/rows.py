@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shardmill import hashing
 from shardmill.errors import DataError, Reason
 from shardmill.model.blobs import ArrayLocators, Blobs, Locators
 from shardmill.model.columns import COLUMN, LabelKind
-from shardmill.storage import paths, storage_for
+from shardmill.storage import map_ahead, paths, storage_for
 
 # Parts the values of several group columns within `group`.
 GROUP_SEPARATOR = "\x1f"
+
+_CARRIED_BYTES, _PART_BYTES = 1 << 16, 1 << 24
+_BATCH_ROWS = 1 << 16
 
 ROW_SCHEMA = pa.schema(
     {
@@ -115,31 +119,68 @@ class StoredRows(NamedTuple):
 Rows: TypeAlias = pa.Table | StoredRows
 
 
+@dataclass(frozen=True)
+class LargeTable:
+    """A table that grows with the rows. Once it is stored, no element has to carry it."""
+
+    parts: tuple[Rows, ...]
+    count: int
+
+    @classmethod
+    def of(cls, table: pa.Table) -> LargeTable:
+        return cls((table,), len(table))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def stored_in(self, folder: str | None) -> LargeTable:
+        """A small one is not worth a file."""
+        table = self.parts[0]
+        if folder is None or isinstance(table, StoredRows):
+            return self
+        if table.nbytes <= _CARRIED_BYTES:
+            return LargeTable.of(detached(table))
+        size = len(table) * _PART_BYTES // table.nbytes + 1
+        return LargeTable(tuple(store_rows(slices_of(table, size), folder)), self.count)
+
+    def read(self) -> pa.Table:
+        return fetch_tables(self.parts)
+
+
 class Likeness(NamedTuple):
     """What a search for near-duplicates has found.
 
     Attributes:
         looks: of every image, for the dataset to keep.
         sets: the `digest`, `pixels` and `leader` of each image that looks like another.
-        plain: the digests of the images that are too even to be searched for.
     """
 
-    looks: Sequence[Rows]
-    sets: pa.Table
-    plain: pa.Array
+    looks: LargeTable
+    sets: LargeTable
 
     def cells_of(self, digests: pa.ChunkedArray, column: str) -> pa.ChunkedArray:
-        return self.sets[column].take(pc.index_in(digests, self.sets["digest"]))
+        sets = self.sets.read()
+        return sets[column].take(pc.index_in(digests, sets["digest"]))
 
     def leaders_of(self, digests: pa.ChunkedArray) -> pa.ChunkedArray:
         """One digest for all the images that look alike."""
         return pc.coalesce(self.cells_of(digests, "leader"), digests)
 
 
+def slices_of(table: pa.Table, size: int) -> Iterator[pa.Table]:
+    """At least one."""
+    return (table.slice(start, size) for start in range(0, len(table) or 1, size))
+
+
+def detached(table: pa.Table) -> pa.Table:
+    """A copy for an element to carry. A slice would be pickled with all that it is a view of."""
+    return unseal_table(seal_table(table), "")
+
+
 def store_rows(tables: Iterable[pa.Table], folder: str | None) -> list[Rows]:
-    """Writes the tables to one new file. With no folder to write in, they stay as they are."""
+    """Writes the tables to one new file. With no folder to write in, they stay in memory."""
     if folder is None:
-        return list(tables)
+        return list(map(detached, tables))
     path, offset = paths.join(folder, uuid.uuid4().hex), 0
     stored: list[Rows] = []
     with storage_for(path).create(path) as file:
@@ -155,6 +196,12 @@ def fetch_rows(rows: Rows) -> pa.Table:
         return rows
     table = unseal_table(storage_for(rows.path).read(rows.path, rows.offset, rows.size), rows.path)
     return table if rows.chosen is None else table.take(rows.chosen)
+
+
+def fetch_tables(parts: Sequence[Rows]) -> pa.Table:
+    """Takes at least one, and gives them as one."""
+    threads = storage_for(parts[0].path).concurrency if isinstance(parts[0], StoredRows) else 1
+    return pa.concat_tables(map_ahead(fetch_rows, parts, threads))
 
 
 class DamagedWorkError(DataError):
@@ -185,9 +232,20 @@ def reject_rows(rows: pa.Table, reason: Reason, details: Mapping[int, str]) -> p
     """Marks the rows at the given positions as rejects. A reject keeps its first reason."""
     if not details:
         return rows
-    texts = np.full(len(rows), None, object)
-    texts[list(details)] = list(details.values())
-    detail = pa.array(texts, pa.string())
+    texts = pa.chunked_array([list(details.values())], pa.large_string())
+    return with_rejects(rows, reason, np.fromiter(details, np.int64), texts)
+
+
+def with_rejects(
+    rows: pa.Table, reason: Reason, positions: NDArray[Any], details: pa.ChunkedArray
+) -> pa.Table:
+    """Like `reject_rows`, for any number of them."""
+    which = np.full(len(rows), -1, np.int32)
+    which[positions] = np.arange(len(positions))
+    texts, batches = details.combine_chunks(), np.array_split(which, len(rows) // _BATCH_ROWS + 1)
+    detail = pa.chunked_array(
+        texts.take(pa.array(at, mask=at < 0)).cast(pa.string()) for at in batches
+    )
     reasons = pc.if_else(pc.is_valid(detail), reason, None)
     rows = with_column(rows, "reason", pc.coalesce(rows["reason"], reasons))
     return with_column(rows, "detail", pc.coalesce(rows["detail"], detail))

@@ -2,18 +2,20 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from shardmill import images
 from shardmill.format import names
 from shardmill.format.published import Published
 from shardmill.format.staging import StagedFile, stage_file
 from shardmill.format.workspace import Workspace
-from shardmill.model.rows import Likeness, fetch_rows, store_rows
+from shardmill.model.rows import LargeTable, Likeness
 from shardmill.sources.manifest import Manifest
 from shardmill.splits.known import BY_ID, Flags, match_rows, matched
 
@@ -22,8 +24,6 @@ LOOKS_SCHEMA = pa.schema({"digest": pa.string(), "look": pa.large_binary(), "pix
 # The columns that rows gain: the content whose look the dataset has, and whether the row is there
 # only to be looked at.
 LOOKED_AT, IS_PUBLISHED = "looked_at", "is_published"
-
-_STORED_LOOKS = 1 << 16
 
 
 def with_unseen_rows(rows: pa.Table, is_wanted: Flags, dataset: Published) -> pa.Table:
@@ -51,19 +51,23 @@ def search(manifest: Manifest, looks: pa.Table, folder: str | None) -> Manifest:
     # Once each, and in an order that the rows' own does not affect.
     wanted = pc.unique(pa.chunked_array(digests, pa.string())).drop_null().sort()
     looks = looks.take(pc.index_in(wanted, looks["digest"]).drop_null())
-    parts = (looks.slice(at, _STORED_LOOKS) for at in range(0, len(looks) or 1, _STORED_LOOKS))
-    likeness = Likeness(store_rows(parts, folder), *_grouped(looks))
+    likeness = Likeness(*(LargeTable.of(each).stored_in(folder) for each in (looks, _sets(looks))))
     return dataclasses.replace(manifest, rows=rows, likeness=likeness)
 
 
-def _grouped(looks: pa.Table) -> tuple[pa.Table, pa.Array]:
+def _sets(looks: pa.Table) -> pa.Table:
+    seen, values = _seen(looks)
+    leaders = images.likeness.group_alike(values)
+    sets = seen.append_column("leader", seen["digest"].take(leaders))
+    return sets.filter(np.bincount(leaders)[leaders] > 1)
+
+
+def _seen(looks: pa.Table) -> tuple[pa.Table, NDArray[Any]]:
+    """The rows that have a look, without it, and their looks."""
     seen = looks.filter(pc.is_valid(looks["look"])).combine_chunks()
     cells = seen["look"].combine_chunks().cast(pa.binary(images.likeness.LOOK.itemsize))
     values = np.frombuffer(cells.buffers()[1] or b"", images.likeness.LOOK, len(cells))
-    leaders = images.likeness.group_alike(values)
-    sets = seen.drop_columns("look").append_column("leader", seen["digest"].take(leaders))
-    plain = seen["digest"].filter(images.likeness.is_plain(values))
-    return sets.filter(np.bincount(leaders)[leaders] > 1), plain.combine_chunks()
+    return seen.drop_columns("look"), values
 
 
 def _kept_looks(dataset: Published, columns: Sequence[str]) -> pa.Table:
@@ -75,11 +79,11 @@ def stage_looks(
     likeness: Likeness, records: pa.ChunkedArray, rejects: pa.ChunkedArray, workspace: Workspace
 ) -> tuple[int, StagedFile]:
     """Keeps the looks of these digests. Also returns how many of the records were searched."""
-    looks = pa.concat_tables(map(fetch_rows, likeness.looks))
+    looks = likeness.looks.read()
     in_use = pa.chunked_array([*records.chunks, *rejects.chunks], pa.string())
     looks = looks.filter(pc.is_in(looks["digest"], in_use)).combine_chunks()
-    searched = looks["digest"].filter(pc.is_valid(looks["look"]))
-    searched = searched.filter(pc.invert(pc.is_in(searched, likeness.plain)))
+    seen, values = _seen(looks)
+    searched = seen["digest"].filter(~images.likeness.is_plain(values))
     buffer = pa.BufferOutputStream()
     pq.write_table(looks, buffer, use_dictionary=False, write_statistics=False)
     file = stage_file(names.LOOKS, buffer.getvalue().to_pybytes(), workspace)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from shardmill.format.snapshot import Replaced
 from shardmill.images.libraries import codec_versions
 from shardmill.model.blobs import Blobs
 from shardmill.model.columns import LabelKind
-from shardmill.model.rows import Likeness, store_rows
+from shardmill.model.rows import LargeTable, Likeness, store_rows
 from shardmill.model.units import Unit, UnitHead
 from shardmill.sources.labels.columns import Remedy
 from shardmill.sources.manifest import Manifest
@@ -67,7 +67,7 @@ class Sync:
     """
 
     dataset: Remainder
-    successors: pa.Table
+    successors: LargeTable
     dropped: frozenset[str] = frozenset()
 
 
@@ -76,7 +76,7 @@ class Plan:
     """What a run will write, without the rows themselves.
 
     Attributes:
-        rejects: the entries of rows that were rejected before anything was read.
+        rejected: the entries of rows that were rejected before anything was read.
         published: the dataset that is appended to.
         unit_keys: filled in once the units have been cut.
         replaces: None if that is left to `CommitDataset`'s argument.
@@ -91,7 +91,7 @@ class Plan:
     label_type: LabelKind
     classes: Mapping[str, int]
     splits: Mapping[str, SplitPlan]
-    rejects: pa.Table
+    rejected: LargeTable
     published: DatasetInfo | None
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
@@ -106,6 +106,10 @@ class Plan:
     likeness: Likeness | None = None
 
     @property
+    def rejects(self) -> pa.Table:
+        return self.rejected.read()
+
+    @property
     def rows(self) -> int:
         """How many rows are to be read."""
         return sum(sum(split.parts) for split in self.splits.values())
@@ -115,7 +119,7 @@ class Plan:
         """How many records and rejects the dataset will have, with those that an append keeps."""
         kept = self.published.records if self.published else 0
         leaving = len(self.sync.dataset.leaving) if self.sync else 0
-        return self.rows + len(self.rejects) + kept - leaving
+        return self.rows + len(self.rejected) + kept - leaving
 
     @property
     def compression(self) -> Compression:
@@ -124,6 +128,11 @@ class Plan:
         if self.spec.gzip_level is not None:
             return Compression(self.spec.gzip_level)
         return Compression(DEFAULT_GZIP_LEVEL, probe=self.layout.has_encoded_images)
+
+    def stored_in(self, folder: str | None) -> "Plan":
+        """With all that grows with the rows in files, so that it can be an element."""
+        sync = self.sync and replace(self.sync, successors=self.sync.successors.stored_in(folder))
+        return replace(self, rejected=self.rejected.stored_in(folder), sync=sync)
 
 
 def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
@@ -174,7 +183,9 @@ def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
         label_type=manifest.label_type,
         classes=manifest.classes,
         splits=plans,
-        rejects=entries_of_rows(manifest.rows.filter(rejected), manifest.label_type),
+        rejected=LargeTable.of(
+            entries_of_rows(manifest.rows.filter(rejected), manifest.label_type)
+        ),
         published=published,
         notes=manifest.notes,
         warnings=(*manifest.warnings, *warnings),
@@ -195,7 +206,8 @@ def _sync_of(manifest: Manifest) -> Sync | None:
     if REPLACES not in rows.column_names:
         rows = rows.append_column(REPLACES, pa.nulls(len(rows), pa.int64()))
     is_successor = pc.and_(pc.is_valid(rows[REPLACES]), pc.is_null(rows["reason"]))
-    return Sync(manifest.published, rows.select(["source", "row", REPLACES]).filter(is_successor))
+    successors = rows.select(["source", "row", REPLACES]).filter(is_successor)
+    return Sync(manifest.published, LargeTable.of(successors))
 
 
 def check_removals(dataset: Remainder, count: int) -> None:

@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmill.format.info import ShardInfo
 from shardmill.format.published import Positions, joined, read_tables
 from shardmill.format.staging import StagedShard
 from shardmill.format.workspace import Workspace
+from shardmill.model.rows import LargeTable
 from shardmill.spec import file_names
 from shardmill.splits.known import REPLACES, match_rows, matched
 from shardmill.tfrecord.segments import Compression
@@ -34,7 +36,7 @@ class Draft:
     Attributes:
         place: the published shard whose number it takes. With none, it comes after them all.
         sources: the shards that have its records, by where they lie.
-        homes, positions: for each record, its source, and its position in that.
+        picks: for each record, its `home` among those, and its `position` in that.
         rank: its turn among the files that have no place.
         cap: the most bytes that a file may have.
     """
@@ -42,8 +44,7 @@ class Draft:
     split: str
     place: ShardInfo | None
     sources: tuple[ShardInfo, ...]
-    homes: Positions
-    positions: Positions
+    picks: LargeTable
     rank: int
     compression: Compression
     cap: int | None
@@ -92,9 +93,11 @@ def regroup(plan: Plan, written: Iterable[StagedShard], workspace: Workspace) ->
         first = homes[0]
         if not np.array_equal(file.records, np.arange(starts[first], starts[first + 1])):
             used, numbers = np.unique(homes, return_inverse=True)
-            picks = tuple(shards[home] for home in used), numbers, file.records - starts[homes]
+            sources = tuple(shards[home] for home in used)
+            places = pa.table({"home": numbers, "position": file.records - starts[homes]})
+            picks = LargeTable.of(places).stored_in(workspace.rows)
             storing = plan.compression, plan.spec.max_shard_size
-            drafts.append(Draft(split, file.place, *picks, rank, *storing))
+            drafts.append(Draft(split, file.place, sources, picks, rank, *storing))
         elif first < len(old.shards):
             dropped.remove(old.final_name(shards[first]))
         else:
@@ -112,7 +115,7 @@ def _occupants(
 ) -> tuple[Positions, int]:
     """Which record will be in each record's place, or -1; and how many have a successor."""
     assert plan.sync
-    dataset, successors = plan.sync.dataset, plan.sync.successors
+    dataset, successors = plan.sync.dataset, plan.sync.successors.read()
     occupants = np.arange(starts[-1])
     occupants[dataset.leaving] = -1
     tables = [shard.table for shard in shards[len(dataset.info.shards) :]]

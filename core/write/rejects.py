@@ -15,7 +15,7 @@ from shardmill.format import names, runs
 from shardmill.format.entries import NOT_OF_REJECTS
 from shardmill.format.ownership import is_marked
 from shardmill.format.published import joined
-from shardmill.format.spreadsheet import csv_bytes
+from shardmill.format.spreadsheet import csv_bytes, rows_of
 from shardmill.format.staging import StagedFile, parquet_bytes, stage_file
 from shardmill.format.workspace import Workspace
 from shardmill.tables import cells
@@ -121,5 +121,4 @@ def _list_failure(listing: bytes, workspace: Workspace) -> str:
 
 
 def _listing(rejects: pa.Table) -> bytes:
-    columns = (rejects[name].to_pylist() for name in names.REJECTS_COLUMNS)
-    return csv_bytes(names.REJECTS_COLUMNS, zip(*columns, strict=True))
+    return csv_bytes(names.REJECTS_COLUMNS, rows_of(rejects.select(names.REJECTS_COLUMNS)))

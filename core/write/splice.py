@@ -5,7 +5,7 @@ import io
 import itertools
 import math
 import uuid
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ import pyarrow as pa
 from shardmill.errors import DataError
 from shardmill.format import names, runs
 from shardmill.format.info import ShardInfo
-from shardmill.format.published import Checksummed, joined, read_tables
+from shardmill.format.published import Checksummed, Positions, joined, read_tables
 from shardmill.format.staging import ShardName, StagedShard, crc_text, stage_shard
 from shardmill.format.workspace import Workspace
 from shardmill.storage import Span
@@ -31,10 +31,11 @@ def splice(draft: Draft, workspace: Workspace) -> Iterator[Made]:
     runs.require_ticket(workspace)
     tables = list(read_tables(workspace.out, [shard.table for shard in draft.sources]))
     starts = np.cumsum([0, *map(len, tables)])
-    entries = joined(tables).take(starts[draft.homes] + draft.positions)
+    homes, positions = (column.to_numpy() for column in draft.picks.read().columns)
+    entries = joined(tables).take(starts[homes] + positions)
     piece = workspace.path(f"{workspace.pieces}/{uuid.uuid4().hex}")
     try:
-        segments = _write(piece, draft, workspace)
+        segments = _write(piece, _payloads(draft, homes, positions, workspace), draft, workspace)
     except DamageError as error:
         raise DataError(
             f"{error}. A sync copies no damaged record, so nothing was changed. Restore the file, "
@@ -53,12 +54,14 @@ def splice(draft: Draft, workspace: Workspace) -> Iterator[Made]:
     workspace.storage.delete(piece)
 
 
-def _write(piece: str, draft: Draft, workspace: Workspace) -> list[Segment]:
+def _write(
+    piece: str, payloads: Iterable[bytes], draft: Draft, workspace: Workspace
+) -> list[Segment]:
     segments, count, limit = [], 0, segment_bytes_for(draft.cap)
     with workspace.storage.create(piece) as file:
         file.write(draft.compression.header)
         writer = SegmentWriter(file, draft.compression)
-        for framed in map(frame, _payloads(draft, workspace)):
+        for framed in map(frame, payloads):
             if count and writer.raw_size + len(framed) > limit:
                 segments.append(writer.end_segment(count))
                 count = 0
@@ -85,17 +88,19 @@ def _stage(
     return stage_shard(name, staged, size, crc, entries, workspace)
 
 
-def _payloads(draft: Draft, workspace: Workspace) -> Iterator[bytes]:
+def _payloads(
+    draft: Draft, homes: Positions, positions: Positions, workspace: Workspace
+) -> Iterator[bytes]:
     """Passes through each source once. A record that comes before its turn waits in memory."""
     readers = []
     for home, shard in enumerate(draft.sources):
-        wanted = set(draft.positions[draft.homes == home].tolist())
+        wanted = set(positions[homes == home].tolist())
         readers.append(_read(shard, wanted, draft.compression.gzip, workspace))
     early: dict[tuple[int, int], bytes] = {}
     with contextlib.ExitStack() as stack:
         for reader in readers:
             stack.callback(reader.close)
-        for home, position in zip(draft.homes.tolist(), draft.positions.tolist(), strict=True):
+        for home, position in zip(homes.tolist(), positions.tolist(), strict=True):
             while (home, position) not in early:
                 at, payload = next(readers[home])
                 early[home, at] = payload

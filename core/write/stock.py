@@ -7,20 +7,34 @@ import pyarrow as pa
 
 from shardmill import hashing
 from shardmill.errors import DataError
-from shardmill.format.entries import Entry, entry_schema
+from shardmill.format.entries import Entry, entry_of, entry_schema
 from shardmill.format.published import size_and_crc
 from shardmill.format.staging import StagedShard, stage_shard
 from shardmill.format.workspace import Workspace
+from shardmill.model.columns import LabelKind
+from shardmill.model.rows import Rows, fetch_rows, store_rows
+from shardmill.model.samples import Record
 from shardmill.storage import disk
 from shardmill.tfrecord.framing import read_file
 from shardmill.write.pack import name_shards
 from shardmill.write.plan import Plan
 from shardmill.write.rejects import RejectLimit, account_for_rejects
 
+_PAYLOAD = "payload_digest"
+
+
+def entry_with_digest(record: Record) -> Entry:
+    return entry_of(record) | {_PAYLOAD: hashing.digest(record.payload or b"")}
+
+
+def store_entries(entries: list[Entry], label_type: LabelKind, workspace: Workspace) -> Rows:
+    schema = entry_schema(label_type).append(pa.field(_PAYLOAD, pa.string()))
+    return store_rows([pa.Table.from_pylist(entries, schema)], workspace.rows)[0]
+
 
 def read_back(
     plan: Plan,
-    entries: Iterable[tuple[str, Entry]],
+    entries: Iterable[Rows],
     folder: str,
     limit: RejectLimit,
     workspace: Workspace,
@@ -29,8 +43,8 @@ def read_back(
     schema = entry_schema(plan.label_type)
     unclaimed: dict[tuple[str, str], list[Entry]] = defaultdict(list)
     rejects: list[Entry] = []
-    for digest, entry in entries:
-        (rejects if entry.get("reason") else unclaimed[entry["split"], digest]).append(entry)
+    for entry in (entry for rows in entries for entry in fetch_rows(rows).to_pylist()):
+        (rejects if entry["reason"] else unclaimed[entry["split"], entry[_PAYLOAD]]).append(entry)
     account_for_rejects(plan, [pa.Table.from_pylist(rejects, schema)], limit, workspace)
 
     contents: dict[str, dict[str, list[Entry]]] = {split: {} for split in plan.splits}
