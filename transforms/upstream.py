@@ -16,6 +16,7 @@ from shardmill import hashing
 from shardmill.format.info import MANIFEST_STEP, STEP, FunctionInfo
 from shardmill.model.identity import identify
 from shardmill.spec import Spec
+from shardmill.spec.model import hashed_keys
 from shardmill.transforms import beam_internals
 from shardmill.transforms.arguments import for_callers
 
@@ -139,6 +140,5 @@ def _other_settings(transform: beam.PTransform, spec: Spec) -> str | None:
     """Their fingerprint, if this is a stage that was given other settings than the plan."""
     if not (isinstance(transform, Stage) and transform.heeds):
         return None
-    keys = set(transform.heeds.model_fields)
-    its, plans = (each.model_dump(mode="json", include=keys) for each in (transform.spec, spec))
+    its, plans = (hashed_keys(each, transform.heeds) for each in (transform.spec, spec))
     return None if its == plans else hashing.fingerprint(its)

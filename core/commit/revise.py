@@ -243,7 +243,7 @@ def _describe(revision: Revision, workspace: Workspace) -> tuple[DatasetInfo, di
             "shardmill": metadata.version("shardmill"),
             "splits": str(ALGORITHM_VERSION),
             "zlib-ng": metadata.version("zlib-ng"),
-            **codec_versions(),
+            **codec_versions(antialias=plan.spec.antialias),
         },
     )
     info.fingerprints["description"] = info.checksum

@@ -233,9 +233,10 @@ def cut_units(
     order = _writing_order(rows, plan)
     unit_rows = _unit_rows(manifest.blobs, plan)
     segment_bytes = segment_bytes_for(plan.spec.max_shard_size)
+    codecs = codec_versions(antialias=plan.spec.antialias)
     settings = hashing.fingerprint(
         {
-            "record": [record_settings(plan.spec), plan.layout.describe(), codec_versions()],
+            "record": [record_settings(plan.spec), plan.layout.describe(), codecs],
             "labels": [plan.label_type, plan.classes],
             "storage": [plan.compression, segment_bytes],
             "code": [salt, *((each.role, each.identity) for each in plan.functions)],

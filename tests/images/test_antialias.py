@@ -283,6 +283,7 @@ def test_a_dataset_says_that_it_was_given_and_an_append_has_to_agree(tmp_path):
     words = ["build", tmp_path / "a.png", tmp_path / "out", "--resize", 8, "--filter", "cubic"]
     assert command(*words, "--antialias").status == 0
     assert description(tmp_path / "out")["spec"]["antialias"] is True
+    assert "cykooz-resizer" in description(tmp_path / "out")["versions"]
     refused = command(*words, "--append")
     assert refused.status and "antialias was True and is now False" in refused.err
 
