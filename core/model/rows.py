@@ -21,7 +21,7 @@ from shardmill.storage import map_ahead, paths, storage_for
 # Parts the values of several group columns within `group`.
 GROUP_SEPARATOR = "\x1f"
 
-_CARRIED_BYTES, _PART_BYTES = 1 << 16, 1 << 24
+_PART_BYTES = 1 << 24
 _BATCH_ROWS = 1 << 16
 
 ROW_SCHEMA = pa.schema(
@@ -134,13 +134,12 @@ class LargeTable:
         return self.count
 
     def stored_in(self, folder: str | None) -> LargeTable:
-        """A small one is not worth a file."""
         table = self.parts[0]
         if folder is None or isinstance(table, StoredRows):
             return self
-        if table.nbytes <= _CARRIED_BYTES:
-            return LargeTable.of(detached(table))
-        size = len(table) * _PART_BYTES // table.nbytes + 1
+        if not self.count:
+            return LargeTable.of(table.schema.empty_table())
+        size = self.count * _PART_BYTES // (table.nbytes + 1) + 1
         return LargeTable(tuple(store_rows(slices_of(table, size), folder)), self.count)
 
     def read(self) -> pa.Table:
@@ -172,7 +171,7 @@ def slices_of(table: pa.Table, size: int) -> Iterator[pa.Table]:
     return (table.slice(start, size) for start in range(0, len(table) or 1, size))
 
 
-def detached(table: pa.Table) -> pa.Table:
+def _detached(table: pa.Table) -> pa.Table:
     """A copy for an element to carry. A slice would be pickled with all that it is a view of."""
     return unseal_table(seal_table(table), "")
 
@@ -180,7 +179,7 @@ def detached(table: pa.Table) -> pa.Table:
 def store_rows(tables: Iterable[pa.Table], folder: str | None) -> list[Rows]:
     """Writes the tables to one new file. With no folder to write in, they stay in memory."""
     if folder is None:
-        return list(map(detached, tables))
+        return list(map(_detached, tables))
     path, offset = paths.join(folder, uuid.uuid4().hex), 0
     stored: list[Rows] = []
     with storage_for(path).create(path) as file:
