@@ -326,7 +326,9 @@ class ClassMaskFeature(FromObjects, EncodedFeature):
 
 
 def objects_on(picture: Picture | None) -> Objects | None:
-    return cast("Objects | None", picture and picture.annotations.get(OBJECTS))
+    if picture is None or OBJECTS not in picture.annotations:
+        return None
+    return cast("Objects", picture.annotations[OBJECTS])
 
 
 def _reshape_target(shape: Shape) -> list[int]:

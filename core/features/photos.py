@@ -131,17 +131,19 @@ class PhotoFeature(PictureFeature):
 
     def _picture(self, field: Field, ingredients: Ingredients) -> Picture:
         """Gives it in the field's type, and leaves it for the features that follow."""
-        settings = self.settings(ingredients.images)
         if self.column:
+            settings = self.settings(ingredients.images)
             picture = self._further(self.column, field.key, settings, ingredients)
+            picture = _conformed(picture, field, settings)
         else:
-            origin = self.resize_from
+            origin, settings = self.resize_from, ingredients.images
             picture = ingredients.pictures[origin] if origin else ingredients.picture
-        picture = _conformed(picture, field, settings)
-        if self.size and not self.column:
-            if as_read(picture.shape, field)[2:] != field.shape[2:]:
-                raise misshapen(field, picture.shape, ingredients)
-            picture = images.picture.fitted(picture, settings)
+            picture = _conformed(picture, field, settings)
+            if size := self.size:
+                if picture.shape[2:] not in (field.shape[2:], (1,)):
+                    raise misshapen(field, picture.shape, ingredients)
+                filter = self.filter or settings.filter
+                picture = images.picture.fitted(picture, size, filter, settings)
         ingredients.pictures[field.key] = picture
         return picture
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from shardmill import images
@@ -100,6 +101,7 @@ def as_read(shape: Shape, field: Field) -> Shape:
     return (*shape[:2], field.shape[2]) if shape[2:] == (1,) else shape
 
 
+@lru_cache(maxsize=256)
 def _fits(shape: Shape, declared: Shape) -> bool:
     pairs = zip(shape, declared, strict=False)
     return len(shape) == len(declared) and all(want in (None, got) for got, want in pairs)

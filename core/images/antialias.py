@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from shardmill.errors import BadRowError
-from shardmill.images.libraries import require_room
+from shardmill.images.libraries import require_bytes
 from shardmill.images.raster import Raster
 from shardmill.images.settings import Filter, Size
 
@@ -27,6 +27,7 @@ _PILLOW_FILTERS = {
 # Its float code rounds differently from one processor to the next, so floats are left to Pillow.
 _FAST_TYPES = (np.uint8, np.uint16)
 _FAST_CHANNELS = 4
+_LITTLE_MEMORY = 4 << 20
 
 
 class Window(NamedTuple):
@@ -65,9 +66,14 @@ def _by_simd(pixels: Raster, size: Size, filter: Filter, window: Window) -> Rast
     algorithm = fast.ResizeAlg.convolution(fast.FilterType[_FAST_FILTERS[filter]])
     # With no thread pool among these, it stays on the caller's thread.
     options = fast.ResizeOptions(algorithm, use_alpha=False, crop_box=fast.CropBox(*window))
-    # Rust ends the process when an allocation fails. Four buffers take less than a decoder would.
-    largest = max(width, size.width) * max(height, size.height) * channels * pixels.itemsize
-    require_room(largest // 6)
+    # Rust ends the process when an allocation fails, which would leave the image unnamed.
+    counts = (
+        2 * width * height,
+        2 * size.width * size.height,
+        max(width * size.height, size.width * height),
+    )
+    if (needed := sum(counts) * channels * pixels.itemsize) > _LITTLE_MEMORY:
+        require_bytes(needed)
     source, target = (
         fast.ImageData(width, height, kind, pixels.tobytes()),
         fast.ImageData(*size, kind),

@@ -1,8 +1,6 @@
 """Decodes any readable image to upright pixels of one form, and encodes JPEG and PNG."""
 
-import contextlib
 import io
-from collections.abc import Iterator
 
 import cv2
 
@@ -31,6 +29,8 @@ def decode(data: bytes, header: Header, form: Form, scale: int = 1) -> Converted
     if header.jpeg:
         is_grey = form.channels == 1 or (form.channels == "all" and header.grey)
         pixels, regular = decode_jpeg(data, header.jpeg, 1 if is_grey else 3, scale)
+        if form.is_plain:  # which the decoder has seen to
+            return Converted(turn_upright(pixels, header.orientation), regular)
         bands, orientation = Bands.of(pixels), header.orientation
     else:
         (bands, regular), orientation = decode_bands(data, header), pending_orientation(header)
@@ -78,20 +78,20 @@ def require_storable(width: int, height: int, channels: int, format: str) -> Non
     raise BadRowError("too_large", f"it is {width}x{height}, and {limit}; shrink it with --resize")
 
 
-@contextlib.contextmanager
-def _one_thread() -> Iterator[None]:
-    before = cv2.getNumThreads()
-    if before == 1:
-        yield
-        return
-    # Not 1, which waits for the pool's threads to end. In a forked worker they never do.
-    cv2.setNumThreads(0)
-    try:
-        yield
-    finally:
-        cv2.setNumThreads(before)
+class _OneThread:
+    """No generator, which for every image would cost more than the change itself."""
+
+    def __enter__(self) -> None:
+        self._before = cv2.getNumThreads()
+        if self._before != 1:
+            # Not 1, which waits for the pool's threads to end. In a forked worker they never do.
+            cv2.setNumThreads(0)
+
+    def __exit__(self, *_: object) -> None:
+        if self._before != 1:
+            cv2.setNumThreads(self._before)
 
 
 # Every core has a worker already; a thread pool in each would only make them contend. The setting
 # is given back because some runners' workers are threads of the caller's own process.
-ONE_THREAD = Borrowed(_one_thread)
+ONE_THREAD = Borrowed(_OneThread)

@@ -12,15 +12,15 @@ def decode_bands(data: bytes, header: Header) -> tuple[Bands, bool]:
 
     Samples of fewer than 8 bits are spread from 0 to 255. All others keep their values.
     """
-    if header.format == "png":
-        return decode_png(data)
+    if header.png:
+        return decode_png(data, header.png)
     return _decode(data, header, indexes=False), False
 
 
 def decode_indexes(data: bytes, header: Header) -> Bands:
     """Like `decode_bands`, but a palette gives its indexes, and few bits are not scaled up."""
-    if header.format == "png":
-        return Bands.of(read_png_values(data))
+    if header.png:
+        return Bands.of(read_png_values(data, header.png))
     return _decode(data, header, indexes=True)
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from shardmill.errors import BadRowError
-from shardmill.images.structure import UPRIGHT, Jpeg
+from shardmill.images.structure import UPRIGHT, Jpeg, Png
 from shardmill.limits import MAX_PIXELS
 
 # The longest sides that libjpeg and libpng take, in OpenCV and in TensorFlow alike.
@@ -106,6 +106,8 @@ class Header:
     channels: int = 3
     # Whether the file's own coding loses detail.
     lossy_source: bool = False
+    # Kept so that a PNG's chunks are read once.
+    png: Png | None = None
 
 
 def sniff_format(data: bytes) -> str | None:

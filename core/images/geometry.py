@@ -62,11 +62,13 @@ class Geometry(NamedTuple):
 
     def warp(self, pixels: Raster, filter: Filter, antialias: bool = False) -> Raster:
         """The result may be a view of the pixels."""
-        return _pad(_resize(self.crop(pixels), self.resized, filter, antialias), self)
+        resized = _resize(self.crop(pixels), self.resized, filter, antialias)
+        return resized if self.resized == self.canvas else _pad(resized, self)
 
     def crop(self, pixels: Raster) -> Raster:
         """The part that is kept, upright and at its own size."""
-        pixels = turn_upright(pixels, self.orientation)
+        if self.orientation != UPRIGHT:
+            pixels = turn_upright(pixels, self.orientation)
         if self.kept == self.upright:
             return pixels
         width, height = self.kept
@@ -167,7 +169,7 @@ def _scaled(size: Size, numerator: int, denominator: int) -> Size:
 
 
 def _resize(pixels: Raster, size: Size, filter: Filter, antialias: bool = False) -> Raster:
-    height, width, _ = pixels.shape
+    height, width, channels = pixels.shape
     if (width, height) == size:
         return pixels
     if antialias and filter in ANTIALIASED:
@@ -181,6 +183,8 @@ def _resize(pixels: Raster, size: Size, filter: Filter, antialias: bool = False)
         shrunk = Size(min(width, size.width), min(height, size.height))
         return _resize(_resize(pixels, shrunk, "area"), size, "linear")
     interpolation = _INTERPOLATIONS[filter]
+    if channels == 3:
+        return cv2.resize(pixels, size, interpolation=interpolation)
     return _by_opencv(lambda part: cv2.resize(part, size, interpolation=interpolation), pixels)
 
 
@@ -243,6 +247,7 @@ def fit_scaled(
     return _pad(with_channel_axis(sampled), geometry)
 
 
+@lru_cache(maxsize=64)
 def _box(width: float) -> NDArray[np.float64]:
     """Returns the weights that average a span of `width` pixels.
 

@@ -72,7 +72,7 @@ def _jpeg_header(data: bytes) -> Header:
 
 
 def _png_header(data: bytes) -> Header:
-    png = structure.read_png(data, check_sums=False)
+    png = structure.read_png(data)
     grey = png.colour in (structure.GREY, structure.GREY_ALPHA)
     has_alpha = png.colour in (structure.GREY_ALPHA, structure.RGBA)
     return Header(
@@ -85,4 +85,5 @@ def _png_header(data: bytes) -> Header:
         bits=max(png.depth, 8),
         pages=png.frames,
         channels=(1 if grey else 3) + (has_alpha or png.has_clear_colours),
+        png=png,
     )

@@ -63,9 +63,13 @@ def require_room(pixels: int) -> None:
     Some decoders report a failed allocation as they do damage, so their word counts only if there
     was room. The memory is asked for and never touched.
     """
-    size = _FIXED_BYTES + _BYTES_A_PIXEL * (pixels if 0 < pixels <= MAX_PIXELS else 0)
+    require_bytes(_BYTES_A_PIXEL * (pixels if 0 < pixels <= MAX_PIXELS else 0))
+
+
+def require_bytes(size: int) -> None:
+    """Raises MemoryError unless so many could be had now, with a margin."""
     try:
-        mmap.mmap(-1, size, mmap.MAP_PRIVATE).close()
+        mmap.mmap(-1, _FIXED_BYTES + size, mmap.MAP_PRIVATE).close()
     except OSError:
         raise MemoryError from None
 
@@ -106,20 +110,22 @@ def reject_for(error: Exception, format: str, pixels: int) -> BadRowError:
 class Borrowed:
     """A change to the whole process, made by the first thread to enter and undone by the last."""
 
+    _made: contextlib.AbstractContextManager[object]
+
     def __init__(self, change: Callable[[], contextlib.AbstractContextManager[object]]) -> None:
         self._change = change
         self._lock = threading.Lock()
         self._inside = 0
-        self._undo = contextlib.ExitStack()
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._inside:
-                self._undo.enter_context(self._change())
+                self._made = self._change()
+                self._made.__enter__()
             self._inside += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._inside -= 1
             if not self._inside:
-                self._undo.close()
+                self._made.__exit__(None, None, None)

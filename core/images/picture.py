@@ -32,6 +32,7 @@ from shardmill.images.raster import Bands, Raster
 from shardmill.images.settings import (
     ANTIALIASED,
     Channels,
+    Filter,
     Form,
     Format,
     ImageSettings,
@@ -130,7 +131,7 @@ def open_picture(
     header, form = read_header(data), Form.of(options)
     size = Size(header.width, header.height)
     geometry = _geometry(size, options)
-    values, losses = _open_mask(mask, Geometry.turn(header.orientation, size), mask_form)
+    values, losses = _open_mask(mask, header.orientation, size, mask_form)
     if header.pages > 1:
         losses += (Loss("pages", header.pages, header.pages),)
     storable = geometry is None and _is_storable_kind(header, form)
@@ -162,7 +163,7 @@ def open_picture(
 def picture_of(pixels: Raster, form: Form, mask: bytes | None, mask_form: MaskForm) -> Picture:
     """For pixels that the user has decoded. They count as those of a PNG, so nothing is lost."""
     size = size_of(pixels)
-    values, losses = _open_mask(mask, Geometry.turn(UPRIGHT, size), mask_form)
+    values, losses = _open_mask(mask, UPRIGHT, size, mask_form)
     pixels, _, lost = convert(Bands.of(pixels)._replace(has_alpha=False), form)
     return Picture(*size, pixels, None, "png", values, pixels.shape[2], True, losses=losses + lost)
 
@@ -183,9 +184,9 @@ def open_alike(data: bytes, options: ImageSettings, other: Geometry, *, own_size
 
 
 def _open_mask(
-    data: bytes | None, image: Geometry, form: MaskForm
+    data: bytes | None, orientation: int, size: Size, form: MaskForm
 ) -> tuple[Raster | None, tuple[Loss, ...]]:
-    return (None, ()) if data is None else open_mask(data, image, form)
+    return (None, ()) if data is None else open_mask(data, Geometry.turn(orientation, size), form)
 
 
 def resize_picture(picture: Picture, options: ImageSettings) -> Picture:
@@ -195,13 +196,11 @@ def resize_picture(picture: Picture, options: ImageSettings) -> Picture:
     return _warped(picture, geometry, options)
 
 
-def fitted(picture: Picture, options: ImageSettings) -> Picture:
-    """A copy of just the pixels, at `options.resize`."""
-    assert options.resize is not None
-    pixels = fit_pixels(
-        pixels_of(picture), options.resize, options.fit, options.filter, options.antialias
-    )
-    return Picture(*size_of(pixels), pixels, None, picture.format, channels=picture.channels)
+def fitted(picture: Picture, size: Size, filter: Filter, options: ImageSettings) -> Picture:
+    """A copy of just the pixels, with a size and a filter of its own."""
+    pixels = fit_pixels(pixels_of(picture), size, options.fit, filter, options.antialias)
+    height, width, _ = pixels.shape
+    return Picture(width, height, pixels, None, picture.format, None, picture.channels)
 
 
 def _warped(picture: Picture, geometry: Geometry, options: ImageSettings) -> Picture:
@@ -269,7 +268,7 @@ def _geometry(source: Size, options: ImageSettings) -> Geometry | None:
 def _check(data: bytes, header: Header, *, headers_only: bool) -> bool:
     if header.jpeg:
         return check_jpeg(data, header.jpeg, headers_only=headers_only)
-    return check_png(data, headers_only=headers_only)
+    return check_png(data, header.png, headers_only=headers_only)
 
 
 def _is_storable_kind(header: Header, form: Form) -> bool:

@@ -4,6 +4,7 @@ OpenCV's libpng prints its complaints and Pillow overlooks damage. So the data i
 checked here, and OpenCV only undoes the row filters, of a file that it can find no fault in.
 """
 
+from functools import lru_cache
 from typing import cast
 
 import cv2
@@ -26,19 +27,20 @@ _ADAM7 = (
     (1, 0, 2, 2),
     (0, 1, 1, 2),
 )
-_LAST_FILTER = 4
+_FILTERS = bytes(range(5))
 
 
-def check_png(data: bytes, *, headers_only: bool) -> bool:
+def check_png(data: bytes, png: Png | None = None, *, headers_only: bool) -> bool:
     """Raises if the picture is damaged. Returns whether TensorFlow can read these very bytes."""
-    png = structure.read_png(data, check_sums=True)
-    return (headers_only and png.regular) or _inflate(png)[1]
+    png = png or structure.read_png(data)
+    if headers_only and png.regular and structure.check_sums(data, png):
+        return True
+    return _inflate(data, png)[1]
 
 
-def decode_png(data: bytes) -> tuple[Bands, bool]:
+def decode_png(data: bytes, png: Png) -> tuple[Bands, bool]:
     """Returns grey or RGB, with alpha if any, and whether TensorFlow can read these very bytes."""
-    png = structure.read_png(data, check_sums=True)
-    rows, regular = _inflate(png)
+    rows, regular = _inflate(data, png)
     raster = _unfilter(png, rows)
     if png.colour == PALETTE:
         return Bands.of(_palette(png).take(raster[..., 0], axis=0)), regular
@@ -53,10 +55,9 @@ def decode_png(data: bytes) -> tuple[Bands, bool]:
     return bands, regular
 
 
-def read_png_values(data: bytes) -> SourceRaster:
+def read_png_values(data: bytes, png: Png) -> SourceRaster:
     """Returns the numbers in the file: palette indexes, and grey levels that are not scaled."""
-    png = structure.read_png(data, check_sums=True)
-    return _unfilter(png, _inflate(png)[0])
+    return _unfilter(png, _inflate(data, png)[0])
 
 
 def _is_unscaled(raster: SourceRaster, bits: int) -> bool:
@@ -70,36 +71,39 @@ def _is_unscaled(raster: SourceRaster, bits: int) -> bool:
     return bool((raster % 2 ** (16 - bits)).max() > 1)
 
 
-def _inflate(png: Png) -> tuple[bytes, bool]:
+def _inflate(data: bytes, png: Png) -> tuple[bytes, bool]:
     """Returns the filtered rows, and whether the file is regular to its end."""
-    passes = _passes(png)
-    size = sum(count * length for count, length in passes)
+    intact, view = structure.check_sums(data, png), memoryview(data)
+    size, filter_bytes = _rows(png.width, png.height, png.depth, png.colour, png.interlaced)
     stream = zlib_ng.decompressobj()
     try:
         # The spare byte lets the stream reach its checksum, or show that it holds too much.
-        rows = stream.decompress(b"".join(png.compressed), size + 1)
+        rows = stream.decompress(b"".join([view[part] for part in png.compressed]), size + 1)
     except zlib_ng.error as error:  # type: ignore[misc]  # its stub declares an instance
         if is_memory_fault(error):
             raise MemoryError from None
         raise BadRowError("corrupt", "the PNG's picture data cannot be decompressed") from None
     if len(rows) < size:
         raise BadRowError("truncated", "the PNG's picture data is cut short")
-    start = 0
-    for count, length in passes:
-        if max(rows[start : start + count * length : length]) > _LAST_FILTER:
+    for each in filter_bytes:
+        if rows[each].translate(None, _FILTERS):
             raise BadRowError("corrupt", "a row of the PNG has an unknown filter")
-        start += count * length
-    return rows[:size], png.regular and stream.eof and len(rows) == size
+    return rows[:size], intact and png.regular and stream.eof and len(rows) == size
 
 
-def _passes(png: Png) -> list[tuple[int, int]]:
-    """Returns each pass's number of rows, and the bytes in a row with its filter byte."""
-    bits = png.depth * structure.CHANNELS[png.colour]
-    sizes = [
-        (len(range(top, png.height, down)), len(range(left, png.width, across)))
-        for left, top, across, down in (_ADAM7 if png.interlaced else [(0, 0, 1, 1)])
-    ]
-    return [(rows, 1 + (columns * bits + 7) // 8) for rows, columns in sizes if rows and columns]
+@lru_cache(maxsize=64)
+def _rows(
+    width: int, height: int, depth: int, colour: int, interlaced: bool
+) -> tuple[int, tuple[slice, ...]]:
+    """Returns the size of all filtered rows, and where each pass's rows name their filters."""
+    bits, size, filter_bytes = depth * structure.CHANNELS[colour], 0, []
+    for left, top, across, down in _ADAM7 if interlaced else [(0, 0, 1, 1)]:
+        rows, columns = len(range(top, height, down)), len(range(left, width, across))
+        if rows and columns:
+            length = 1 + (columns * bits + 7) // 8
+            filter_bytes.append(slice(size, size + rows * length, length))
+            size += rows * length
+    return size, tuple(filter_bytes)
 
 
 def _unfilter(png: Png, rows: bytes) -> SourceRaster:

@@ -4,6 +4,7 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from zlib_ng import zlib_ng
@@ -34,6 +35,8 @@ _METADATA = frozenset([*range(0xE0, 0xF0), _COMMENT])
 # Passes over what has no length field: stuffed zeros, TEM, restart markers and fill bytes.
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
 _PLAIN_JFIF = b"JFIF\0\1\1\0\0\1\0\1\0\0"
+# The usual tables take some 600 bytes. A longer start has metadata, and is seldom shared.
+_SHORT_START = 1024
 _ALL_COEFFICIENTS = bytes([0, 63, 0])
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -49,6 +52,8 @@ _DEPTHS = {
 }
 _IHDR = struct.Struct(">IIBBBBB")
 _CHUNK_START = struct.Struct(">I4s")
+_CHUNK_HEAD = _CHUNK_START.size
+_DAMAGED_HEADER = "the PNG's header is damaged"
 # libpng refuses a larger chunk of metadata.
 _MAX_METADATA_BYTES = 8_000_000
 
@@ -118,6 +123,26 @@ class Jpeg(NamedTuple):
 
 
 def read_jpeg(data: bytes) -> Jpeg:
+    """Small files of one size from one encoder mostly start alike, and that start is read once."""
+    scan = data.find(b"\xff\xda\0", 0, _SHORT_START)
+    if scan >= 0 and (
+        jpeg := _read_start(data[: scan + 2 + int.from_bytes(data[scan + 2 : scan + 4])])
+    ):
+        return jpeg
+    return _read_jpeg(data)
+
+
+@lru_cache(maxsize=64)
+def _read_start(start: bytes) -> Jpeg | None:
+    """None unless it tells all. What looked like a scan's marker may have been a thumbnail's."""
+    try:
+        jpeg = _read_jpeg(start)
+    except BadRowError:
+        return None
+    return jpeg if jpeg.height else None
+
+
+def _read_jpeg(data: bytes) -> Jpeg:
     kind, fields, orientation, views = 0, b"", UPRIGHT, 1
     for marker, start, end in _segments(data):
         if marker in _FRAMES and not kind:
@@ -240,11 +265,14 @@ class Png:
     depth: int
     colour: int
     interlaced: bool
+    # Each one's kind, and where its fields start and end.
+    chunks: list[tuple[bytes, int, int]]
     orientation: int = UPRIGHT
     palette: bytes = b""
     transparency: bytes = b""
-    compressed: list[memoryview] = field(default_factory=list)
-    # Whether the chunks are laid out as libpng, and so TensorFlow, demands.
+    # Where the picture data lies in the file.
+    compressed: list[slice] = field(default_factory=list)
+    # Whether the chunks are laid out as libpng, and so TensorFlow, demands. See `check_sums`.
     regular: bool = True
     frames: int = 1
     # What sBIT declares, or 0.
@@ -258,21 +286,25 @@ class Png:
         return self.colour in (GREY, RGB) and len(self.transparency) == 2 * CHANNELS[self.colour]
 
 
-def read_png(data: bytes, *, check_sums: bool) -> Png:
-    chunks = _chunks(data, check_sums)
-    previous, fields, intact = next(chunks, (b"", memoryview(b""), True))
-    if not previous:
+def read_png(data: bytes) -> Png:
+    """Heeds no checksum, and so touches next to none of the picture data."""
+    if not (chunks := _chunks(data)):
         raise BadRowError("truncated", "the PNG ends inside its header")
+    previous, start, end = chunks[0]
     if previous == b"CgBI":
         raise BadRowError("unsupported", "a PNG in Apple's private variant; save it as plain PNG")
-    if previous != b"IHDR" or len(fields) != _IHDR.size or not intact:
-        raise BadRowError("corrupt", "the PNG's header is damaged")
-    png = _parse_ihdr(fields)
-    for kind, fields, intact in chunks:
-        if not intact and kind in (b"IDAT", b"PLTE", b"tRNS"):
-            raise BadRowError("corrupt", f"the PNG's {kind.decode()} chunk fails its checksum")
-        png.regular &= intact and _is_in_place(png, kind, previous, len(fields))
-        _take_chunk(png, kind, fields)
+    if previous != b"IHDR" or end - start != _IHDR.size:
+        raise BadRowError("corrupt", _DAMAGED_HEADER)
+    width, height, depth, colour, compression, filtering, interlace = _IHDR.unpack_from(data, start)
+    if depth not in _DEPTHS.get(colour, ()) or compression or filtering or interlace > 1:
+        raise BadRowError("corrupt", _DAMAGED_HEADER)
+    png = Png(width, height, depth, colour, bool(interlace), chunks)
+    for kind, start, end in chunks[1:]:
+        png.regular &= _is_in_place(png, kind, previous, end - start)
+        if kind == b"IDAT":
+            png.compressed.append(slice(start, end))
+        elif kind != b"IEND":
+            _take_chunk(png, kind, memoryview(data)[start:end])
         previous = kind
     png.regular &= previous == b"IEND"
     if not png.compressed:
@@ -280,6 +312,20 @@ def read_png(data: bytes, *, check_sums: bool) -> Png:
     if png.colour == PALETTE and (not 3 <= len(png.palette) <= 768 or len(png.palette) % 3):
         raise BadRowError("corrupt", "the PNG's palette is missing or damaged")
     return png
+
+
+def check_sums(data: bytes, png: Png) -> bool:
+    """Raises if a chunk that makes the picture fails its checksum. Returns whether all hold."""
+    view, intact = memoryview(data), True
+    for kind, start, end in png.chunks:
+        if zlib_ng.crc32(view[start - len(kind) : end]).to_bytes(4) == data[end : end + 4]:
+            continue
+        if start == png.chunks[0][1]:
+            raise BadRowError("corrupt", _DAMAGED_HEADER)
+        if kind in (b"IDAT", b"PLTE", b"tRNS"):
+            raise BadRowError("corrupt", f"the PNG's {kind.decode()} chunk fails its checksum")
+        intact = False
+    return intact
 
 
 def bare_png(png: Png, colour: int, rows: bytes) -> bytes:
@@ -302,25 +348,16 @@ def _whole_png(header: bytes, compressed: bytes) -> bytes:
     return b"".join(parts)
 
 
-def _chunks(data: bytes, check_sums: bool) -> Iterator[tuple[bytes, memoryview, bool]]:
-    """Yields each whole chunk's kind and fields, and whether its checksum holds."""
-    view, at, kind = memoryview(data), len(_PNG_SIGNATURE), b""
-    while kind != b"IEND" and at + _CHUNK_START.size <= len(data):
-        length, kind = _CHUNK_START.unpack_from(data, at)
-        end = at + _CHUNK_START.size + length
-        if end + 4 > len(data):
-            return
-        checksum = int.from_bytes(view[end : end + 4])
-        intact = not check_sums or zlib_ng.crc32(view[at + 4 : end]) == checksum
-        yield kind, view[at + _CHUNK_START.size : end], intact
-        at = end + 4
-
-
-def _parse_ihdr(fields: memoryview) -> Png:
-    width, height, depth, colour, compression, filtering, interlace = _IHDR.unpack(fields)
-    if depth not in _DEPTHS.get(colour, ()) or compression or filtering or interlace > 1:
-        raise BadRowError("corrupt", "the PNG's header is damaged")
-    return Png(width, height, depth, colour, bool(interlace))
+def _chunks(data: bytes) -> list[tuple[bytes, int, int]]:
+    """Gives each whole chunk's kind, and where its fields start and end."""
+    chunks, start, kind, size = [], len(_PNG_SIGNATURE) + _CHUNK_HEAD, b"", len(data)
+    while kind != b"IEND" and start <= size:
+        length, kind = _CHUNK_START.unpack_from(data, start - _CHUNK_HEAD)
+        if (end := start + length) + 4 > size:
+            break
+        chunks.append((kind, start, end))
+        start = end + 4 + _CHUNK_HEAD
+    return chunks
 
 
 def _is_in_place(png: Png, kind: bytes, previous: bytes, length: int) -> bool:
@@ -339,8 +376,6 @@ def _is_in_place(png: Png, kind: bytes, previous: bytes, length: int) -> bool:
 
 def _take_chunk(png: Png, kind: bytes, fields: memoryview) -> None:
     match kind:
-        case b"IDAT":
-            png.compressed.append(fields)
         case b"PLTE":
             png.palette = png.palette or bytes(fields)
         case b"tRNS":

@@ -1,8 +1,7 @@
 """Makes a record of a sample: decode, resize and serialize."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from shardmill.errors import BadRowError, DataError, ShardmillError, UsageError
 from shardmill.features.objects import objects_on
@@ -78,23 +77,26 @@ def _follow(picture: Picture, sample: Sample, options: ImageSettings) -> Picture
         raise UsageError(f"A step of your own changed {sample.place}: {error}.") from None
 
 
-@contextlib.contextmanager
-def working_on(sample: Sample) -> Iterator[None]:
+class working_on:  # noqa: N801  # reads as a function, and is a third of a generator's cost
     """Surrounds a worker's use of the codecs. A lack of memory fails the run, naming the image."""
-    try:
-        with ONE_THREAD:
-            yield
-    except ShardmillError:
-        raise
-    except Exception as error:
-        if not is_memory_fault(error):
-            raise
-        files = filter(None, map(sample.row.get, ("path", "mask_path")))
-        raise DataError(
-            f"A worker ran out of memory on {' with its mask '.join(files) or 'an image'}. Give "
-            "fewer --workers or more memory, or make the image smaller, and run the same command "
-            "again; finished work is kept."
-        ) from None
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample = sample
+
+    def __enter__(self) -> None:
+        ONE_THREAD.__enter__()
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        ONE_THREAD.__exit__()
+        if not isinstance(error, Exception) or isinstance(error, ShardmillError):
+            return
+        if is_memory_fault(error):
+            files = filter(None, map(self._sample.row.get, ("path", "mask_path")))
+            raise DataError(
+                f"A worker ran out of memory on {' with its mask '.join(files) or 'an image'}. "
+                "Give fewer --workers or more memory, or make the image smaller, and run the same "
+                "command again; finished work is kept."
+            ) from None
 
 
 def serialize_sample(sample: Sample, options: ImageSettings) -> Record:
@@ -109,7 +111,9 @@ def serialize_sample(sample: Sample, options: ImageSettings) -> Record:
     if sample.reject is None:
         try:
             payload, converted, losses = _serialize(sample, slot.unit.layout, options)
-            entry = make_entry(sample, len(payload), converted, losses_cell(losses))
+            entry = make_entry(
+                sample, len(payload), converted, losses_cell(losses) if losses else None
+            )
             return Record(slot, entry, payload)
         except BadRowError as error:
             return Record(slot, make_entry(sample.rejected(error)), None)
@@ -129,11 +133,9 @@ def _serialize(
         if options.export_images:
             _export(sample, image, options)
     objects = objects_on(picture)
-    return (
-        payload,
-        image is not None and image is not picture.original,
-        {"": picture.losses + (objects.losses if objects else ()), **losses},
-    )
+    if own := picture.losses + (objects.losses if objects else ()):
+        losses = {"": own, **losses}
+    return payload, image is not None and image is not picture.original, losses
 
 
 def _within_limit(payload: bytes) -> bytes:

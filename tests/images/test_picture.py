@@ -133,6 +133,18 @@ def test_some_settings_need_the_full_decode(settings, mask):
     assert picture.pixels.shape == PIXELS.shape
 
 
+def test_files_that_start_alike_are_still_checked_one_by_one():
+    assert stored(JPEG) is JPEG
+    assert rejection(JPEG[:-200] + b"\xff\xd9").reason == "truncated"
+
+
+def test_a_thumbnails_scan_is_not_taken_for_the_pictures():
+    thumbnail = saved(PIXELS[:8, :8], "JPEG")
+    comment = b"\xff\xfe" + (len(thumbnail) + 2).to_bytes(2) + thumbnail
+    for data, width in (JPEG, 64), (saved(PIXELS[:, :30], "JPEG"), 30):
+        assert read_header(data[:2] + comment + data[2:]).width == width
+
+
 def test_headers_and_versions_need_no_codec():
     program = f"""
 import sys
