@@ -21,7 +21,7 @@ COPY transforms transforms
 COPY pipelines pipelines
 COPY launch launch
 # Writing never imports TensorFlow, and every worker would have to pull it.
-RUN pip install --no-cache-dir ".[dataflow,s3]" "apache-beam==${BEAM_VERSION}" \
+RUN pip install --no-cache-dir ".[dataflow,heic,s3]" "apache-beam==${BEAM_VERSION}" \
     && pip uninstall --yes tensorflow
 
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/opt/shardmill/launch/dataflow/flex_template.py

@@ -17,7 +17,8 @@ from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 
 # Each is looked up by itself, since in an editable install they do not lie inside one another.
 _PACKAGES = ("shardmill", "shardmill.transforms", "shardmill.pipelines")
-_STORAGE_EXTRAS = ('extra == "gcs"', 'extra == "s3"')
+# Workers get what is installed here of these.
+_WORKERS_EXTRAS = ('extra == "gcs"', 'extra == "heic"', 'extra == "s3"')
 _WHEEL = "Wheel-Version: 1.0\nGenerator: shardmill\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
@@ -61,14 +62,17 @@ def _requirements() -> Iterator[str]:
     for line in metadata.requires("shardmill") or ():
         requirement, _, marker = (part.strip() for part in line.partition(";"))
         name = re.split(r"[^\w.-]", requirement)[0]
+        is_extra = "extra ==" in marker
         # Writing never imports TensorFlow, which would take each worker minutes to install.
-        if name == "tensorflow" or (marker and marker not in _STORAGE_EXTRAS):
+        if name == "tensorflow" or (is_extra and marker not in _WORKERS_EXTRAS):
             continue
+        # The workers' platform need not be this one, so a marker for that is theirs to judge.
+        condition = f"; {marker}" if marker and not is_extra else ""
         try:
-            yield f"{name}=={metadata.version(name)}"
+            yield f"{name}=={metadata.version(name)}{condition}"
         except metadata.PackageNotFoundError:
-            if not marker:
-                yield requirement
+            if not is_extra:
+                yield requirement + condition
 
 
 def _digest(data: bytes) -> str:
