@@ -148,7 +148,7 @@ def test_the_pool_bounds_the_time_from_above():
 
 
 def test_the_faster_peer_counts_and_both_must_have_run():
-    contenders = {"shardmill": ran(10), "img2dataset": ran(50)}
+    contenders = {"antialias": ran(10), "img2dataset": ran(50)}
     assert verdict("resize", "speed", contenders) == (None, "not run")
     assert verdict("resize", "speed", contenders | {"tfds": ran(15)}) == (1.5, "MISSED")
 

@@ -17,11 +17,14 @@ def jpeg(pixels: np.ndarray, quality: int = 95) -> bytes:
     return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
-def shrunk(pixels: np.ndarray) -> np.ndarray:
+def shrunk_size(pixels: np.ndarray) -> tuple[int, int]:
     height, width, _ = pixels.shape
     factor = SHORTER_SIDE / min(height, width)
-    size = round(width * factor), round(height * factor)
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+    return round(width * factor), round(height * factor)
+
+
+def shrunk(pixels: np.ndarray) -> np.ndarray:
+    return cv2.resize(pixels, shrunk_size(pixels), interpolation=cv2.INTER_AREA)
 
 
 def pyramid(face: np.ndarray) -> dict[str, bytes]:

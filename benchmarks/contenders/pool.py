@@ -14,7 +14,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import simplejpeg
-from pictures import SHORTER_SIDE, jpeg, pyramid, shrunk
+from pictures import SHORTER_SIDE, jpeg, pyramid, shrunk, shrunk_size
 from rows import annotated, attributed, in_shards, labelled
 from wire import example, frame
 from zlib_ng import zlib_ng
@@ -32,13 +32,15 @@ def untouched(source: Path, rows: Sequence) -> Iterator[dict]:
         yield {"image": data, "height": height, "width": width, "id": name.encode(), "label": label}
 
 
-def resized(source: Path, rows: Sequence, scales=(8, 4, 2), encode=jpeg) -> Iterator[dict]:
+def resized(
+    source: Path, rows: Sequence, scales=(8, 4, 2), shrink=shrunk, encode=jpeg
+) -> Iterator[dict]:
     for name, label in rows:
         data = (source.parent / name).read_bytes()
         height, width, *_ = simplejpeg.decode_jpeg_header(data)
         room = min(height, width) / SHORTER_SIDE
         scale = next((scale for scale in scales if room >= _MARGIN * scale), 1)
-        pixels = shrunk(_decode(data, "BGR", height, width, scale))
+        pixels = shrink(_decode(data, "BGR", height, width, scale))
         sizes = {"height": pixels.shape[0], "width": pixels.shape[1]}
         yield {"image": encode(pixels), **sizes, "id": name.encode(), "label": label}
 
@@ -87,6 +89,18 @@ def _decode(data: bytes, colours: str, height: int, width: int, scale: int) -> n
     return simplejpeg.decode_jpeg(data, colours, **least, strict=True)
 
 
+def _antialiased(pixels: np.ndarray) -> np.ndarray:
+    """The kernel of shardmill's --antialias --filter cubic."""
+    import cykooz_resizer as fast  # here, so that no other job's time has its import
+
+    (width, height), kind = shrunk_size(pixels), fast.PixelType.U8x3
+    source = fast.ImageData(pixels.shape[1], pixels.shape[0], kind, pixels.tobytes())
+    target = fast.ImageData(width, height, kind)
+    options = fast.ResizeOptions(fast.ResizeAlg.convolution(fast.FilterType.catmull_rom))
+    fast.Resizer().resize(source, target, options)
+    return np.frombuffer(target.get_buffer(), np.uint8).reshape(height, width, 3)
+
+
 def _png(pixels: np.ndarray) -> bytes:
     return cv2.imencode(".png", pixels)[1].tobytes()
 
@@ -96,6 +110,8 @@ JOBS = {
     "resize": (labelled, resized),
     "resize-full": (labelled, partial(resized, scales=())),
     "resize-full-png": (labelled, partial(resized, scales=(), encode=_png)),
+    "antialias": (labelled, partial(resized, shrink=_antialiased)),
+    "antialias-full": (labelled, partial(resized, scales=(), shrink=_antialiased)),
     "faces": (attributed, faces),
     "boxes": (annotated, boxes),
     "arrays": (lambda source: range(len(np.load(source / "row.npy"))), arrays),

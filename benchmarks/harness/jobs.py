@@ -23,6 +23,7 @@ from harness.measuring import measure
 SHARDMILL = Path(sys.executable).with_name("shardmill")
 _SCRIPTS = Path(__file__).parents[1] / "contenders"
 _SHORTER = ("--resize", "256", "--fit", "shorter")
+_ANTIALIAS = ("--antialias", "--filter", "cubic")
 # After JPEG 95 on both sides, which turns a slight difference into noise of its own.
 _LOSSY_PSNR = 30
 
@@ -38,6 +39,10 @@ class Contender(NamedTuple):
     writes: bool = True
     # Makes the source, if that is put off until it is needed.
     prepare: Callable[[], None] | None = None
+    # Resizes with another filter than the job's first contender, and is compared with its like.
+    filter: str = ""
+    # Starts from the output of the contender before it.
+    follows: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,8 @@ class Job:
     labels: Callable[[Path], Mapping | None]
     agreement: str
     least_psnr: float = _LOSSY_PSNR
-    timed: bool = True
+    # Whether it runs more than once.
+    repeated: bool = True
     # Whether the contenders' outputs are comparable with each other.
     compared: bool = True
 
@@ -116,28 +122,38 @@ def untouched(bench: Bench) -> Job:
 
 
 def resize(bench: Bench) -> Job:
+    """All store JPEG 95. Two have the antialiased cubic filter: antialias and pool-antialias.
+
+    The rest have their defaults, which is OpenCV's INTER_AREA for each of them. img2dataset has no
+    antialiased filter but that one, and is spared the hashes and threads that only downloads need.
+    """
     count = bench.count(20_000)
     source = bench.inputs.labelled(SMALL, count)
     contenders = {
         "pool": bench.script("pool", source, "resize"),
         "shardmill": bench.build(source, *_SHORTER),
         "one-shard": bench.build(source, *_SHORTER, shards=1, extra=True),
+        "pool-antialias": bench.script("pool", source, "antialias", filter="cubic"),
+        "antialias": bench.build(source, *_SHORTER, *_ANTIALIAS, filter="cubic"),
         "img2dataset": bench.peer("img2dataset", source),
         "tfds": bench.peer("tfds", source),
     }
     layout = Layout(picture=("image", "jpg"))
-    title = f"{count:,} photos of 500x375, shorter side to 256"
+    title = f"{count:,} photos of 500x375, shorter side to 256, by area or by antialiased cubic"
     return Job(title, contenders, layout.read, _classes, "1 image in 16 to 40 dB PSNR", 40)
 
 
 def large(bench: Bench) -> Job:
-    count = bench.count(500)
+    """The target is for area on both sides. The last two have antialiased cubic on both."""
+    count, cubic = bench.count(500), {"filter": "cubic", "extra": True}
     source = bench.inputs.labelled(LARGE, count)
     contenders = {
         "pool-full-decode": bench.script("pool", source, "resize-full"),
         "pool": bench.script("pool", source, "resize", extra=True),
         "shardmill": bench.build(source, *_SHORTER),
         "one-shard": bench.build(source, *_SHORTER, shards=1, extra=True),
+        "pool-full-antialias": bench.script("pool", source, "antialias-full", **cubic),
+        "antialias": bench.build(source, *_SHORTER, *_ANTIALIAS, **cubic),
     }
     layout = Layout(picture=("image",), sample_every=1)
     title = f"{count:,} photos of 12 megapixels, shorter side to 256"
@@ -155,7 +171,7 @@ def fidelity(bench: Bench) -> Job:
     layout = Layout(picture=("image",), sample_every=1)
     title = f"{count:,} photos of 12 megapixels, shorter side to 256, as PNG"
     agreement = f"every image to {_LOSSY_PSNR} dB PSNR"
-    return Job(title, contenders, layout.read, _classes, agreement, timed=False)
+    return Job(title, contenders, layout.read, _classes, agreement, repeated=False)
 
 
 def faces(bench: Bench) -> Job:
@@ -385,7 +401,7 @@ def _class_counts(source: Path) -> dict:
     return {str(label): int(count) for label, count in enumerate(np.bincount(labels))}
 
 
-JOBS = {
+SPEED_JOBS = {
     job.__name__.replace("_", "-"): job
     for job in (
         *(untouched, resize, large, fidelity, faces, pixels, arrays, boxes, masks),

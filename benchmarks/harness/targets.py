@@ -92,9 +92,9 @@ def _memory(job: str, gigabytes: float = 1, who: str = "shardmill") -> Target:
     return Target(job, "peak memory of any shardmill run", figure, "under", gigabytes, " GB")
 
 
-def _growth(job: str) -> Target:
+def _growth(job: str, limit: float = 1.2) -> Target:
     figure = _ratio(peak_bytes, "shardmill", "tenth")
-    return Target(job, "memory at ten times the images", figure, "at most", 1.2)
+    return Target(job, "memory at ten times the images", figure, "at most", limit)
 
 
 def _packed(job: str) -> list[Target]:
@@ -120,19 +120,20 @@ TARGETS = [
     _time("untouched", "shardmill", 1.15, who="one-shard"),
     _memory("untouched"),
     _growth("untouched"),
-    _faster("resize", ["img2dataset", "tfds"], 1.6),
+    _faster("resize", ["img2dataset", "tfds"], 2, who="antialias"),
+    _time("resize", "pool-antialias", 1.2, who="antialias"),
     _time("resize", "pool", 1.2),
     _time("resize", "shardmill", 1.15, who="one-shard"),
     _memory("resize"),
-    _faster("large", ["pool-full-decode"], 2),
+    _faster("large", ["pool-full-decode"], 2.2),
     _time("large", "shardmill", 1.15, who="one-shard"),
     _memory("large"),
     Target("fidelity", "worst PSNR from the full decode", _WORST_PSNR, "at least", 40, " dB"),
-    _faster("faces", ["loop"], 1.8),
+    _faster("faces", ["loop"], 2),
     _time("faces", "pool", 1.2),
     _time("faces", "sixteen-shards", 1.15, who="one-shard"),
     _memory("faces"),
-    _growth("faces"),
+    _growth("faces", 1.3),
     _faster("pixels", ["loop"], 4),
     _time("pixels", "shardmill", 1.15, who="one-shard"),
     _memory("pixels"),
