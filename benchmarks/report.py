@@ -8,7 +8,8 @@ from pathlib import Path
 
 from harness import results, tables
 from harness.chart import chart
-from harness.jobs import JOBS
+from harness.jobs import SPEED_JOBS
+from harness.scale import SCALE_JOBS
 
 
 def main() -> None:
@@ -19,7 +20,7 @@ def main() -> None:
     saved = results.read(options.results)
     if not saved:
         parser.error(f"{options.results} has no results; run make bench")
-    jobs = {name: saved[name] for name in JOBS if name in saved}
+    jobs = {name: saved[name] for name in SPEED_JOBS | SCALE_JOBS if name in saved}
     parts = [tables.METHOD, tables.machines(jobs), tables.target_table(jobs)]
     print(*parts, *map(tables.job_table, jobs.values()), sep="\n\n")
     if options.chart:

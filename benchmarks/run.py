@@ -1,4 +1,4 @@
-"""Measures shardmill against its peers and judges its targets. Needs Linux and 30 GB of disk.
+"""Measures shardmill against its peers and judges its targets. Needs Linux and 45 GB of disk.
 
     make bench PHOTOS=folder ARGS="--jobs faces --contenders shardmill,pool --scale 0.2"
 
@@ -13,9 +13,11 @@ from pathlib import Path
 
 from harness import results, tables
 from harness.inputs import Inputs
-from harness.jobs import JOBS, Bench, Job
+from harness.jobs import SPEED_JOBS, Bench, Job
 from harness.running import run_job
+from harness.scale import SCALE_JOBS
 
+JOBS = SPEED_JOBS | SCALE_JOBS
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("SHARDMILL_TEST_DATA", ROOT.parent / "shared" / "data"))
 
@@ -55,7 +57,7 @@ def chosen_runs(job: Job, options: argparse.Namespace) -> dict[str, int]:
             else options.extras or not contender.extra
         ):
             count = options.slow_runs if contender.slow else options.runs
-            runs[name] = count if job.timed else 1
+            runs[name] = count if job.repeated else 1
     return {name: count for name, count in runs.items() if count}
 
 

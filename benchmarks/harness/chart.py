@@ -10,6 +10,8 @@ _OURS, _LIMIT, _OTHERS = "#1f6feb", "#c4cad1", "#6e7781"
 _BARS = {
     "shardmill": ("shardmill", _OURS),
     "check-header": ("shardmill --check header", _OURS),
+    "antialias": ("shardmill --antialias, cubic", _OURS),
+    "pool-antialias": ("bare pool, antialiased cubic", _LIMIT),
     "pool": ("bare pool (the limit)", _LIMIT),
     "pool-fsync": ("bare pool, flushed to disk", _LIMIT),
     "pool-full-decode": ("bare pool, full decode", _OTHERS),

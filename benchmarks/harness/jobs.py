@@ -111,6 +111,9 @@ def untouched(bench: Bench) -> Job:
         "pool-fsync": bench.script("pool", source, "untouched", "--fsync"),
         "shardmill": bench.build(source),
         "check-header": bench.build(source, "--check", "header"),
+        "header-by-size": bench.build(source, "--check", "header", shards=None),
+        "disk-unflushed": bench.script("disk", source, "--no-fsync", writes=False),
+        "disk": bench.script("disk", source, writes=False),
         "one-shard": bench.build(source, shards=1),
         "tenth": bench.build(tenth),
         "loop": bench.script("loop", source, "untouched", slow=True),
@@ -285,8 +288,8 @@ def mend(bench: Bench) -> Job:
     return Job(title, contenders, layout.read, _classes, "every image's bytes and size")
 
 
-def plan(bench: Bench) -> Job:
-    rows = max(10_000, bench.count(1_000_000))
+def plan(bench: Bench, tenth: int = 1_000_000) -> Job:
+    rows = max(10_000, bench.count(tenth))
     options = ["--splits", "train=0.8,val=0.1,test=0.1", "--group", "patient", "--json"]
     sources = {"shardmill": bench.inputs.grouped(10 * rows), "tenth": bench.inputs.grouped(rows)}
     contenders = {

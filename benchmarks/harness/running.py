@@ -41,7 +41,10 @@ def run_job(job: Job, runs: Mapping[str, int], bench: Bench) -> dict[str, dict]:
 def _run_once(name: str, job: Job, bench: Bench) -> dict:
     if name in peers.REQUIREMENTS:
         peers.install(name, bench.cache)
-    _clear(bench)
+    if not job.contenders[name].follows:
+        _clear(bench)
+    elif not bench.out.exists():
+        raise RunError("it needs the output of the contender before it")
     if prepare := job.contenders[name].prepare:
         prepare()
     os.sync()
@@ -62,11 +65,11 @@ def _clear(bench: Bench) -> None:
 
 
 class _Checker:
-    """Holds the first output, for the later ones to be compared with."""
+    """Holds the first output of each filter, for the later ones to be compared with."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._first: tuple[str, dict] | None = None
+        self._firsts: dict[str, tuple[str, dict]] = {}
 
     def check(self, name: str, bench: Bench) -> dict:
         job, contender = self._job, self._job.contenders[name]
@@ -75,12 +78,12 @@ class _Checker:
         labels = job.labels(contender.source)
         records, files = by_id(job.read(bench.out), labels), record_files(bench.out)
         facts = {"files": len(files), "bytes": sum(file.stat().st_size for file in files)}
-        if self._first is None:
+        if contender.filter not in self._firsts:
             # Not a part of the input, which the whole would then have to match.
             if job.compared and contender.source == next(iter(job.contenders.values())).source:
-                self._first = name, records
+                self._firsts[contender.filter] = name, records
             return facts
-        other, reference = self._first
+        other, reference = self._firsts[contender.filter]
         try:
             if labels is None:
                 require_same_ids(records, reference)
