@@ -6,8 +6,9 @@ from typing import Any
 
 import apache_beam as beam
 
+from shardmill.model.blobs import Blobs
 from shardmill.model.functions import Functions
-from shardmill.model.rows import LargeTable, fetch_rows, fetch_tables, slices_of, store_rows
+from shardmill.model.rows import LargeTable, Rows, fetch_rows, fetch_tables, slices_of, store_rows
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.spec.options import SplitOptions
@@ -18,7 +19,7 @@ from shardmill.splits.duplicates import (
     needs_content,
 )
 from shardmill.storage import paths
-from shardmill.transforms.plumbing import ElementCoder, workspace_for
+from shardmill.transforms.plumbing import ElementCoder, Spread, workspace_for
 from shardmill.transforms.stores import using_stores
 from shardmill.transforms.upstream import Stage
 from shardmill.write.looks import columns_to_digest, look_for
@@ -36,7 +37,15 @@ class _Waiting:
     needs_content: bool
 
 
-beam.coders.registry.register_coder(_Waiting, ElementCoder)
+@dataclasses.dataclass(frozen=True)
+class _Batch:
+    number: int
+    rows: Rows
+    blobs: Blobs
+
+
+for _type in (_Waiting, _Batch):
+    beam.coders.registry.register_coder(_type, ElementCoder)
 
 
 @beam.typehints.with_input_types(Manifest)
@@ -64,10 +73,10 @@ class FindDuplicates(Stage):
         folder = workspace_for(manifests.pipeline, self._out).rows if self._out else None
         parting = beam.FlatMap(using_stores(_part), spec, bool(functions.decoder), folder)
         parts = manifests | parting.with_outputs("waiting")
-        parts[None].element_type = beam.typehints.KV[int, Any]
+        parts[None].element_type = beam.typehints.KV[int, beam.typehints.KV[int, _Batch]]
         parts.waiting.element_type = _Waiting
-        reading = beam.FlatMap(using_stores(_digest), spec, functions, folder)
-        contents = beam.pvalue.AsIter(parts[None] | beam.GroupByKey() | reading)
+        reading = beam.Map(using_stores(_digest), spec, functions, folder)
+        contents = beam.pvalue.AsIter(parts[None] | Spread(_Batch) | reading)
         return parts.waiting | beam.Map(using_stores(_handle), contents, spec, folder)
 
 
@@ -88,19 +97,15 @@ def _part(manifest: Manifest, spec: Spec, has_decoder: bool, folder: str | None)
         needed = columns_to_digest(manifest, spec, has_decoder)
         size = min(max(_MIN_BATCH_ROWS, len(needed) // _BATCHES_WANTED), _MAX_BATCH_ROWS)
         for number, rows in enumerate(store_rows(slices_of(needed, size), folder)):
-            yield number, (rows, manifest.blobs)
+            yield number, (0, _Batch(number, rows, manifest.blobs))
     empty = dataclasses.replace(manifest, rows=manifest.rows.schema.empty_table())
     stored = LargeTable.of(manifest.rows).stored_in(folder)
     yield beam.pvalue.TaggedOutput("waiting", _Waiting(empty, stored, is_needed))
 
 
-def _digest(
-    group: tuple[int, Iterable[Any]], spec: Spec, functions: Functions, folder: str | None
-) -> Iterator[tuple[int, Any]]:
-    number, batches = group
-    for rows, blobs in batches:
-        contents = digest_rows(fetch_rows(rows), blobs, look_for(spec, functions))
-        yield number, store_rows([contents], folder)[0]
+def _digest(batch: _Batch, spec: Spec, functions: Functions, folder: str | None) -> tuple[int, Any]:
+    contents = digest_rows(fetch_rows(batch.rows), batch.blobs, look_for(spec, functions))
+    return batch.number, store_rows([contents], folder)[0]
 
 
 def _handle(

@@ -72,7 +72,9 @@ for _type in (*_OF_ROWS, DatasetInfo, Draft, Made, PackedShard, StagedShard):
 class Spread(beam.PTransform):
     """Deals `(key, element)` pairs out to workers; those with one key stay together, in order.
 
-    Reshuffle draws its keys at random, which leaves a few workers unevenly loaded.
+    Reshuffle draws its keys at random, which leaves a few workers unevenly loaded. But Flink and
+    Spark have a Reshuffle of their own, which deals the elements in turn, so there the keys are
+    dropped: Flink would hash them, and give some slots twice their share.
     """
 
     def __init__(self, element_type: type) -> None:
@@ -83,4 +85,9 @@ class Spread(beam.PTransform):
         def in_order(group: tuple[int, Iterable[tuple[int, Any]]]) -> Iterable[Any]:
             return [element for _, element in sorted(group[1], key=lambda pair: pair[0])]
 
+        def without_key(pair: tuple[int, tuple[int, Any]]) -> Any:
+            return pair[1][1]
+
+        if type(keyed.pipeline.runner).__name__ in ("FlinkRunner", "SparkRunner"):
+            return keyed | beam.Map(without_key).with_output_types(self._type) | beam.Reshuffle()
         return keyed | beam.GroupByKey() | beam.FlatMap(in_order).with_output_types(self._type)
