@@ -74,7 +74,7 @@ def row_differences(job: Job, dataset: Published) -> RowDifferences:
 
     is_usable = pc.is_valid(rows["digest"]).to_numpy()
     if (rejects := dataset.rejects(BY_ID[0])) is not None:
-        is_mended = pc.is_in(rows["id"], pa.array(changes.mended, rows["id"].type)).to_numpy()
+        is_mended = pc.is_in(rows["id"], manifest.rows["id"].filter(changes.is_mended)).to_numpy()
         # A copy that was dropped gets in once its twin is gone.
         is_heir = pc.is_in(rows["digest"], departing["digest"]).to_numpy()
         is_usable &= (match_rows(rows, rejects, BY_ID) < 0) | is_mended | is_heir

@@ -1,15 +1,15 @@
 """Compares a source and a spec with the dataset that is already there."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardmill.commit.refusals import Ids
 from shardmill.features.inferred import covering
 from shardmill.format.entries import origins_of
 from shardmill.format.info import DatasetInfo, FunctionInfo
@@ -22,12 +22,14 @@ from shardmill.model.fetch import (
     with_copies,
 )
 from shardmill.model.samples import Origin
+from shardmill.model.stamps import confirmed
 from shardmill.sources.inheriting import model_dataset
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.spec.model import default_of, stored_form
 from shardmill.spec.options import FREE_ON_APPEND, IN_ROWS, STORED_IF_GIVEN, keys_with
-from shardmill.splits.known import BY_CELLS, PLACE_COLUMNS, match_rows, placed_otherwise
+from shardmill.splits.known import BY_CELLS, PLACE_COLUMNS, Flags, Hashes, RowKeys, placed_otherwise
+from shardmill.tables.cells import to_flags
 from shardmill.wording import first_few
 
 _BATCH_ROWS = 1 << 16
@@ -39,21 +41,50 @@ _MAYBE_OUT_OF_MEMORY = (
 
 @dataclass(frozen=True)
 class RowChanges:
-    """The ids of the rows that differ.
+    """The rows that differ.
 
     Attributes:
         mended: were rejects, and are not what they were.
         misplaced: are in another split or fold than --splits-from has them in.
         records: for each row, the position of the record that is still true to it, or -1.
+        is_mended, has_record: for each row. The record need not be true to it.
     """
 
-    added: list[str]
-    changed: list[str]
-    mended: list[str]
-    vanished: list[str]
-    misplaced: list[str]
+    added: Ids
+    changed: Ids
+    mended: Ids
+    vanished: Ids
+    misplaced: Ids
     reordered: bool
     records: Positions
+    is_mended: Flags
+    has_record: Flags
+
+
+class _Entries(NamedTuple):
+    """What is compared of a dataset's records and rejects, as a few numbers each."""
+
+    names: Hashes
+    cells: Hashes
+    stamps: Hashes
+    has_stamp: Flags
+    numbers: Positions
+    strata: NDArray[np.int32]
+
+    @classmethod
+    def of(cls, published: Published, strata: pa.Array) -> "_Entries":
+        columns = [*BY_CELLS[0], "stamp", "row", "stratum"]
+        batches = [
+            (
+                *RowKeys.of(batch),
+                batch["stamp"].fill_null(0).to_numpy(),
+                pc.is_valid(batch["stamp"]).to_numpy(),
+                batch["row"].to_numpy(),
+                _codes(batch["stratum"], strata),
+            )
+            for batch in published.entry_batches(columns)
+        ]
+        return cls(*map(np.concatenate, zip(*batches, strict=True)))
 
 
 def spec_differences(info: DatasetInfo, spec: Spec, appending: bool) -> list[str]:
@@ -110,69 +141,112 @@ def layout_differences(info: DatasetInfo, manifest: Manifest, appending: bool) -
 
 def compare_rows(manifest: Manifest, published: Published, spec: Spec, scratch: str) -> RowChanges:
     """Looks at sizes and times first, and reads only the files where those differ."""
-    columns = [*BY_CELLS[0], "row", "stratum", *Origin._fields]
-    rows, known, record_count = manifest.rows, published.entries(columns), published.info.records
-    matches = match_rows(rows, known, BY_CELLS)
-    matched = np.flatnonzero(matches >= 0)
-    ours, theirs = rows.take(matched), known.take(matches[matched])
-    differs = _differ(ours, theirs, "row_digest")
+    rows, record_count = manifest.rows, published.info.records
+    keys, strata = RowKeys.of(rows), pc.unique(rows["stratum"])
+    known = _Entries.of(published, strata)
+    known_keys = RowKeys(known.names, known.cells)
+    # A row without a match has -1, which is a position too. So each use goes with `is_known`.
+    matches = keys.positions_in(known_keys)
+    is_known = matches >= 0
+    was_record = has_record = is_known & (matches < record_count)
+    if (is_known & ~was_record).any():
+        has_record = keys.positions_in(known_keys.first(record_count)) >= 0
+    is_gone = np.ones(len(known.names), np.bool_)
+    is_gone[matches[is_known]] = False
+
+    differs = is_known & (keys.cells != known.cells[matches])
     first_build = published.info.is_as_built
-    if first_build and len(ours) == len(rows) == len(known):
-        differs |= _differ(ours, theirs, "stratum") & ~differs.any()
+    if first_build and is_known.all() and not is_gone.any():
+        if not differs.any():
+            differs = _codes(rows["stratum"], strata) != known.strata[matches]
         if manifest.label_type == "objects":
             # Tools number their images anew in each export, which must not hinder an append.
             numbers = published.records(["source_id"])["source_id"].to_numpy()
-            is_record = matches[matched] < record_count
-            now = ours["source_id"].to_numpy()[is_record]
-            differs[is_record] |= now != numbers[matches[matched][is_record]]
-    differs[list(_changed_files(ours, theirs, manifest, scratch))] = True
-    was_record = matches[matched] < record_count
-    is_misplaced = np.zeros(len(known), bool)
+            now = rows["source_id"].to_numpy()[was_record]
+            differs[was_record] |= now != numbers[matches[was_record]]
+    keeps_order = first_build and not spec.shuffle
+    reordered = (
+        keeps_order and (is_known & (rows["row"].to_numpy() != known.numbers[matches])).any()
+    )
+    stamps, has_stamp = known.stamps[matches], is_known & known.has_stamp[matches]
+    del keys, known, known_keys
+
+    suspects = _with_other_stamps(manifest, stamps, has_stamp)
+    differs |= _with_other_contents(manifest, suspects, published, matches, scratch)
+    is_misplaced = np.zeros(len(rows), np.bool_)
     if spec.splits_from:
-        places = published.records(PLACE_COLUMNS)
-        is_misplaced[:record_count] = placed_otherwise(places, model_dataset(spec))
-    is_misplaced = is_misplaced[matches[matched]] & ~differs
-    is_true = was_record & ~differs & ~is_misplaced & pc.is_null(ours["reason"]).to_numpy()
-    records = np.full(len(rows), -1)
-    records[matched[is_true]] = matches[matched[is_true]]
+        elsewhere = placed_otherwise(published.records(PLACE_COLUMNS), model_dataset(spec))
+        is_misplaced[was_record] = elsewhere[matches[was_record]] & ~differs[was_record]
+    is_true = was_record & ~differs & ~is_misplaced & pc.is_null(rows["reason"]).to_numpy()
     return RowChanges(
-        added=rows["id"].filter(matches < 0).to_pylist(),
-        changed=ours["id"].filter(differs & was_record).to_pylist(),
-        mended=ours["id"].filter(differs & ~was_record).to_pylist(),
-        vanished=known["id"].filter(~np.isin(np.arange(len(known)), matches)).to_pylist(),
-        misplaced=ours["id"].filter(is_misplaced).to_pylist(),
-        reordered=first_build and not spec.shuffle and bool(_differ(ours, theirs, "row").any()),
-        records=records,
+        added=_ids(rows, ~is_known),
+        changed=_ids(rows, differs & was_record),
+        mended=_ids(rows, differs & ~was_record),
+        vanished=_ids_of_entries(published, is_gone),
+        misplaced=_ids(rows, is_misplaced),
+        reordered=bool(reordered),
+        records=np.where(is_true, matches, -1),
+        is_mended=differs & ~was_record,
+        has_record=has_record,
     )
 
 
-def doubtful_rejects(published: Published) -> list[str]:
+def doubtful_rejects(published: Published) -> Ids:
     """The ids of images that the first release may have called corrupt when memory ran out."""
     if not published.info.is_from_first_release:
-        return []
+        return Ids()
     if (rejects := published.rejects(["id", "detail"])) is None:
-        return []
+        return Ids()
     doubtful = pc.match_substring_regex(rejects["detail"], _MAYBE_OUT_OF_MEMORY)
-    return list(rejects["id"].filter(doubtful).to_pylist())
+    return _ids(rejects, to_flags(doubtful))
 
 
-def _differ(ours: pa.Table, theirs: pa.Table, column: str) -> NDArray[Any]:
-    left, right = ours[column], theirs[column]
-    one_is_null = pc.not_equal(pc.is_null(left), pc.is_null(right))
-    return np.array(pc.coalesce(pc.not_equal(left, right), one_is_null).to_numpy(), bool)
+def _codes(cells: pa.ChunkedArray, values: pa.Array) -> NDArray[np.int32]:
+    """Null is a value like any other."""
+    return np.asarray(pc.index_in(cells.cast(values.type), values).fill_null(-1).to_numpy())
 
 
-def _changed_files(
-    ours: pa.Table, theirs: pa.Table, manifest: Manifest, folder: str
-) -> Iterator[int]:
-    blobs = manifest.blobs
-    readable = functools.cache(lambda: unpacked(blobs, folder))
-    for start in range(0, len(ours), _BATCH_ROWS):
-        rows = columns_to_load(ours.slice(start, _BATCH_ROWS), blobs)
-        origins = origins_of(theirs.slice(start, _BATCH_ROWS))
-        if suspects := stamps_differ(rows.to_pylist(), origins, blobs):
-            doubted = with_copies(rows.take(suspects), blobs, folder).to_pylist()
-            were, every = [origins[index] for index in suspects], range(len(suspects))
-            yield from (
-                start + suspects[at] for at in contents_differ(doubted, were, readable(), every)
-            )
+def _ids(rows: pa.Table, chosen: Flags) -> Ids:
+    positions = np.flatnonzero(chosen)
+    return Ids(len(positions), [rows["id"][at].as_py() for at in positions[: Ids.SHOWN].tolist()])
+
+
+def _ids_of_entries(published: Published, chosen: Flags) -> Ids:
+    if not len(positions := np.flatnonzero(chosen)):
+        return Ids()
+    return Ids(
+        len(positions), published.entries_at(positions[: Ids.SHOWN], ["id"])["id"].to_pylist()
+    )
+
+
+def _batches(rows: pa.Table, chosen: Flags) -> Iterator[tuple[Positions, pa.Table]]:
+    """The chosen rows with their positions. To take them from the whole table would copy it."""
+    for start in range(0, len(rows), _BATCH_ROWS):
+        if len(own := np.flatnonzero(chosen[start : start + _BATCH_ROWS])):
+            yield start + own, rows.slice(start, _BATCH_ROWS).take(own)
+
+
+def _with_other_stamps(manifest: Manifest, stamps: Hashes, has_stamp: Flags) -> Flags:
+    blobs, suspects = manifest.blobs, np.zeros(len(stamps), np.bool_)
+    rows = manifest.rows.select(blobs.columns)
+    for positions, batch in _batches(rows, has_stamp & ~confirmed(rows, stamps, has_stamp, blobs)):
+        origins = list(map(Origin, stamps[positions].tolist()))
+        suspects[positions[stamps_differ(batch.to_pylist(), origins, blobs)]] = True
+    return suspects
+
+
+def _with_other_contents(
+    manifest: Manifest, suspects: Flags, published: Published, matches: Positions, scratch: str
+) -> Flags:
+    """Those of the suspects that have not only been touched or copied."""
+    differs = np.zeros(len(suspects), np.bool_)
+    if not suspects.any():
+        return differs
+    blobs, wanted = manifest.blobs, np.sort(matches[suspects])
+    entries = published.entries_at(wanted, Origin._fields).combine_chunks()
+    readable = unpacked(blobs, scratch)
+    for positions, batch in _batches(columns_to_load(manifest.rows, blobs), suspects):
+        were = origins_of(entries.take(np.searchsorted(wanted, matches[positions])))
+        rows = with_copies(batch, blobs, scratch).to_pylist()
+        differs[positions[contents_differ(rows, were, readable, range(len(rows)))]] = True
+    return differs

@@ -27,10 +27,10 @@ from shardmill.sources.inheriting import with_inherited_splits
 from shardmill.sources.loading import load_source, spec_for
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
-from shardmill.splits.known import BY_CELLS, match_rows
 from shardmill.splits.near_duplicates import with_unseen_rows
 from shardmill.splits.trial import limit_rows
 from shardmill.storage import storage_for
+from shardmill.storage.listings import keeping_listings
 from shardmill.wording import first_few
 from shardmill.write.calls import decode_with
 from shardmill.write.merging import has_files_to_merge
@@ -90,6 +90,7 @@ def start_with_rows(job: Job, home: str, stashed: Iterable[Rows]) -> Manifest | 
     raise DataError("The PCollection has no rows, so there is nothing to write.")
 
 
+@keeping_listings()
 def decide(job: Job, base: Snapshot) -> Decision:
     """Raises DataError, saying what differs, unless the build may go ahead or need not."""
     if base.info is None:
@@ -148,15 +149,14 @@ def rows_to_write(job: Job, decision: Decision) -> Manifest:
 
 def _unwritten_rows(job: Job, rows: pa.Table, dataset: Published, decision: Decision) -> pa.Table:
     """Earlier rejects are among them."""
-    if job.sync and decision.rows:
-        is_wanted = decision.rows.records < 0
-    else:
-        is_wanted = match_rows(rows, dataset.records(BY_CELLS[0]), BY_CELLS) < 0
+    assert decision.rows is not None
+    is_wanted = decision.rows.records < 0 if job.sync else ~decision.rows.has_record
     if job.spec.near_duplicates:
         return with_unseen_rows(rows, is_wanted, dataset)
     return rows.filter(is_wanted)
 
 
+@keeping_listings()
 def rows_to_append(job: Job) -> Manifest:
     """For a pipeline that chains the stages itself. It commits even if there are none."""
     published = Published.at(job.out)
@@ -186,7 +186,9 @@ def _decide_append(job: Job, published: Published) -> Decision:
 def _decide_sync(job: Job, published: Published) -> Decision:
     manifest, rows = _compared(job, published)
     info = published.info
-    leaving = np.setdiff1d(np.arange(info.records), rows.records)
+    is_leaving = np.ones(info.records, np.bool_)
+    is_leaving[rows.records[rows.records >= 0]] = False
+    leaving = np.flatnonzero(is_leaving)
     remainder = Remainder(job.out, info, leaving, job.allowed_removals(info.records))
     # Whatever the new rows turn out to be, they cannot stand in for more than their number.
     check_removals(remainder, len(leaving) - int((rows.records < 0).sum()))

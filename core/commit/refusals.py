@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 from shardmill.commit.job import Job
 from shardmill.errors import DataError, UsageError
@@ -52,9 +54,26 @@ def cannot_append_changes(out: str, changes: Sequence[str]) -> DataError:
     return cannot_append(out, changes, fix)
 
 
-def described(ids: list[str], state: str) -> list[str]:
-    verb = "is" if len(ids) == 1 else "are"
-    return [f"{counted(len(ids), 'row')} {verb} {state}: {first_few(ids)}"] if ids else []
+@dataclass(frozen=True)
+class Ids:
+    """How many rows there are of some kind, and the ids of the first few."""
+
+    SHOWN: ClassVar[int] = 5
+
+    count: int = 0
+    first: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __add__(self, other: "Ids") -> "Ids":
+        return Ids(self.count + other.count, [*self.first, *other.first][: self.SHOWN])
+
+
+def described(ids: Ids, state: str) -> list[str]:
+    verb, shown = "is" if len(ids) == 1 else "are", ", ".join(ids.first)
+    more = f" and {len(ids) - len(ids.first):,} more" if len(ids) > len(ids.first) else ""
+    return [f"{counted(len(ids), 'row')} {verb} {state}: {shown}{more}"] if ids else []
 
 
 def _bullets(lines: Sequence[str]) -> str:

@@ -18,8 +18,11 @@ from shardmill.format.class_counts import LABEL_COLUMNS, count_classes
 from shardmill.format.info import DatasetInfo, FileInfo, find_info, read_info
 from shardmill.format.staging import crc_of, crc_text
 from shardmill.storage import map_ahead, paths, storage_for
+from shardmill.storage.pacing import busy_threads
 
 _READ_BYTES = 4 << 20
+_BATCH_ROWS = 1 << 15
+_MANY_TABLES = 16
 
 # Of records, which are counted through the splits and their shards.
 Positions = NDArray[np.int64]
@@ -54,6 +57,35 @@ class Published:
         """The records, and then the rejects."""
         rejects = self.rejects(columns)
         return joined([self.records(columns), *([] if rejects is None else [rejects])])
+
+    def entry_batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """All the dataset's records and then its rejects, a few tables at a time."""
+        batch, count = [], 0
+        for table in read_tables(self.folder, self._entry_files, columns):
+            batch.append(table)
+            if (count := count + len(table)) >= _BATCH_ROWS:
+                yield joined(batch)
+                batch, count = [], 0
+        if batch:
+            yield joined(batch)
+
+    def entries_at(self, positions: Positions, columns: Sequence[str]) -> pa.Table:
+        """Takes rising positions in `entry_batches`. Reads only the tables that they are in."""
+        files = self._entry_files
+        starts = np.cumsum([0, *(shard.records for shard in self.info.shards)])[: len(files)]
+        parts = np.split(positions, np.searchsorted(positions, starts[1:]))
+        # With no positions, the first table gives the columns their types.
+        touched = [home for home, own in enumerate(parts) if len(own)] or [0]
+        tables = read_tables(self.folder, [files[home] for home in touched], columns)
+        return joined(
+            table.take(parts[home] - starts[home])
+            for home, table in zip(touched, tables, strict=True)
+        )
+
+    @property
+    def _entry_files(self) -> list[FileInfo]:
+        rejects = self.info.side_file(names.REJECTS_TABLE)
+        return [*(shard.table for shard in self.info.shards), *filter(None, [rejects])]
 
     def recounted(self) -> DatasetInfo:
         """`info` with true class counts. The first release counted a vector for one class only."""
@@ -112,16 +144,7 @@ class Remainder(Published):
 
     def departing(self, columns: Sequence[str]) -> pa.Table:
         """The records that are leaving. Only their shards' tables are read."""
-        shards = self.info.shards
-        starts = np.cumsum([0, *(shard.records for shard in shards)])
-        homes = np.searchsorted(starts, self.leaving, "right") - 1
-        # With none leaving, the first table gives the columns their types.
-        touched = np.unique(homes).tolist() or [0]
-        tables = read_tables(self.folder, [shards[home].table for home in touched], columns)
-        return joined(
-            table.take(self.leaving[homes == home] - starts[home])
-            for home, table in zip(touched, tables, strict=True)
-        )
+        return self.entries_at(self.leaving, columns)
 
 
 def joined(tables: Iterable[pa.Table]) -> pa.Table:
@@ -132,7 +155,7 @@ def joined(tables: Iterable[pa.Table]) -> pa.Table:
 def read_tables(
     folder: str, files: Iterable[FileInfo], columns: Sequence[str] | None = None
 ) -> Iterator[pa.Table]:
-    storage = storage_for(folder)
+    storage, listed = storage_for(folder), list(files)
 
     def read(file: FileInfo) -> pa.Table:
         path, data = paths.join(folder, file.file), b""
@@ -144,7 +167,8 @@ def read_tables(
             )
         return table
 
-    return map_ahead(read, files, storage.concurrency)
+    threads = busy_threads() if len(listed) >= _MANY_TABLES else 1
+    return map_ahead(read, listed, max(storage.concurrency, threads))
 
 
 def parse_table(

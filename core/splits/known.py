@@ -7,7 +7,7 @@ and an array's rows are numbered anew when one is deleted. Neither may move a te
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,7 @@ from shardmill.spec import Spec
 from shardmill.wording import counted, first_few
 
 Flags = NDArray[np.bool_]
+Hashes = NDArray[np.uint64]
 
 BY_ID = (["source", "id"],)
 BY_CELLS = (["source", "id", "row_digest"], *BY_ID)
@@ -47,15 +48,67 @@ def match_rows(rows: pa.Table, known: pa.Table, keys: Sequence[list[str]]) -> Po
     free = np.ones(len(known), bool)
     shared = set(rows.column_names) & set(known.column_names)
     for columns in (key for key in keys if set(key) <= shared):
-        ours = np.flatnonzero((matches < 0) & _are_filled(rows, columns))
-        theirs = np.flatnonzero(free & _are_filled(known, columns))
-        if len(ours) and len(theirs):
-            hashes = _numbered(hashing.hash_rows(rows, columns)[ours])
-            known_hashes = _numbered(hashing.hash_rows(known, columns)[theirs])
-            _, at, known_at = np.intersect1d(hashes, known_hashes, return_indices=True)
-            matches[ours[at]] = theirs[known_at]
-            free[theirs[known_at]] = False
+        ours = (matches < 0) & _are_filled(rows, columns)
+        theirs = free & _are_filled(known, columns)
+        if ours.any() and theirs.any():
+            found = pair_hashes(_hashes(rows, columns, ours), _hashes(known, columns, theirs))
+            partners = np.flatnonzero(theirs)[found[found >= 0]]
+            matches[np.flatnonzero(ours)[found >= 0]] = partners
+            free[partners] = False
     return matches
+
+
+class RowKeys(NamedTuple):
+    """All that it takes to match rows by their cells, in 16 bytes each."""
+
+    names: Hashes
+    cells: Hashes
+
+    @classmethod
+    def of(cls, rows: pa.Table) -> "RowKeys":
+        return cls(hashing.hash_rows(rows, BY_ID[0]), rows["row_digest"].to_numpy())
+
+    def first(self, count: int) -> "RowKeys":
+        return RowKeys(self.names[:count], self.cells[:count])
+
+    def positions_in(self, known: "RowKeys") -> Positions:
+        """What `match_rows` gives with BY_CELLS."""
+        matches = pair_hashes(self.names ^ self.cells, known.names ^ known.cells)
+        is_free = np.ones(len(known.names), np.bool_)
+        is_free[matches[matches >= 0]] = False
+        ours, theirs = np.flatnonzero(matches < 0), np.flatnonzero(is_free)
+        found = pair_hashes(self.names[ours], known.names[theirs])
+        matches[ours[found >= 0]] = theirs[found[found >= 0]]
+        return matches
+
+
+def pair_hashes(hashes: Hashes, known: Hashes) -> Positions:
+    """Gives each hash's position in `known`, or -1. Equal ones pair in their order."""
+    matches = np.full(len(hashes), -1)
+    if len(hashes) and len(known):
+        (order, ours), (known_order, theirs) = _sorted(hashes), _sorted(known)
+        places = np.searchsorted(theirs, ours)
+        if (ours[1:] == ours[:-1]).any():
+            places += np.arange(len(ours)) - np.searchsorted(ours, ours)
+        is_found = (places < len(theirs)) & (theirs.take(places, mode="clip") == ours)
+        matches[order[is_found]] = known_order[places[is_found]]
+    return matches
+
+
+def _sorted(hashes: Hashes) -> tuple[Positions, Hashes]:
+    """A stable sort takes several times as long, and matters only if some are equal."""
+    order = np.argsort(hashes)
+    ordered = hashes[order]
+    if (ordered[1:] == ordered[:-1]).any():
+        order = np.argsort(hashes, kind="stable")
+    return order, ordered
+
+
+def _hashes(rows: pa.Table, columns: list[str], chosen: Flags) -> Hashes:
+    """A later key is often left with only a few rows."""
+    if chosen.sum() * 4 < len(chosen):
+        return hashing.hash_rows(rows.select(columns).filter(chosen), columns)
+    return hashing.hash_rows(rows, columns)[chosen]
 
 
 def matched(known: pa.Table, matches: Positions) -> pa.Table:
@@ -65,17 +118,6 @@ def matched(known: pa.Table, matches: Positions) -> pa.Table:
 
 def _are_filled(rows: pa.Table, columns: Sequence[str]) -> Flags:
     return np.asarray(np.all([pc.is_valid(rows[name]).to_numpy() for name in columns], axis=0))
-
-
-def _numbered(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """Makes equal hashes distinct, by adding how many came before."""
-    order = np.argsort(hashes, kind="stable")
-    ordered = hashes[order]
-    numbered = np.empty_like(hashes)
-    numbered[order] = ordered + (np.arange(len(hashes)) - np.searchsorted(ordered, ordered)).astype(
-        np.uint64
-    )
-    return numbered
 
 
 def has_known_rows(manifest: Manifest, spec: Spec) -> bool:

@@ -18,6 +18,7 @@ __all__ = ["FileTooLargeError", "LockedError", "Span", "Stat", "Storage", "map_a
 
 _LOCAL = LocalStorage()
 _EXTRAS = {"gs": "gcs", "s3": "s3"}
+SCHEMES = tuple(_EXTRAS)
 
 Overlay = Callable[[str], Storage | None]
 _overlay: ContextVar[Overlay | None] = ContextVar("overlay", default=None)

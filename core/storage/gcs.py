@@ -78,7 +78,7 @@ class GcsStore:
                 data, blob = self._download_version(key, offset, size, live)
         return data, _describe(blob, len(data))
 
-    def page(self, prefix: Key, token: str | None, *, deep: bool, limit: int) -> Page:
+    def page(self, prefix: Key, token: str | None, *, deep: bool, limit: int, after: str) -> Page:
         with _translated(prefix):
             listing = self._client.list_blobs(
                 self._bucket(prefix),
@@ -86,11 +86,13 @@ class GcsStore:
                 delimiter=None if deep else "/",
                 page_size=limit,
                 page_token=token,
-                fields="items(name),prefixes,nextPageToken",
+                start_offset=after or None,
+                fields="items(name,size,generation),prefixes,nextPageToken",
                 **_ONCE,
             )
-            names = [blob.name for blob in next(listing.pages)]
-        return Page(names, sorted(listing.prefixes), listing.next_page_token)
+            blobs = list(next(listing.pages))
+        names, stats = [b.name for b in blobs], [_describe(b, b.size).stat for b in blobs]
+        return Page(names, stats, sorted(listing.prefixes), listing.next_page_token)
 
     def put(self, key: Key, data: bytes, condition: Condition | None) -> None:
         with self._blob(key) as blob:

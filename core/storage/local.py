@@ -5,7 +5,7 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 from shardmill.storage import disk
@@ -27,6 +27,10 @@ class LocalStorage:
                 return _describe(path, os.stat(path))
         except FileNotFoundError:
             return None
+
+    def listed_stats(self, files: Iterable[str]) -> dict[str, Stat]:
+        """A folder's listing has only names."""
+        return {}
 
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)

@@ -4,10 +4,11 @@ import contextlib
 import errno
 import functools
 import io
-from collections.abc import Callable, Iterator, Sequence
-from typing import BinaryIO, TypeVar, cast
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, TypeVar, cast
 
-from shardmill.storage import paths, streams
+from shardmill.storage import listings, paths, streams
 from shardmill.storage.lease import Lease
 from shardmill.storage.pacing import map_ahead, retried
 from shardmill.storage.protocol import FileTooLargeError, Span, Stat
@@ -59,12 +60,21 @@ class ObjectStorage:
                 return None
             raise
 
+    def listed_stats(self, files: Iterable[str]) -> dict[str, Stat]:
+        keys = sorted(key for key in map(Key.parse, set(files)) if _is_possible(key.name))
+        found: dict[Key, Stat] = {}
+        for _, own in itertools.groupby(keys, lambda key: key.bucket):
+            found |= listings.listed_stats(list(own), self._page)
+        return {str(key): stat for key, stat in found.items()}
+
     def is_folder(self, path: str) -> bool:
         prefix = _prefix(path)
         return any(page.names for page in self._pages(prefix, limit=1)) or not prefix.name
 
     def children(self, folder: str) -> list[str]:
-        return list(self._files(folder, deep=False))
+        prefix = _prefix(folder)
+        pages = self._pages(prefix, deep=False)
+        return list(_files(prefix, (name for page in pages for name in page.names)))
 
     def subfolders(self, folder: str) -> list[str]:
         prefix = _prefix(folder)
@@ -73,7 +83,8 @@ class ObjectStorage:
         return sorted({name.removeprefix(prefix.name).removesuffix("/") for name in found} - {""})
 
     def walk(self, folder: str) -> Iterator[str]:
-        return self._files(folder, deep=True)
+        prefix = _prefix(folder)
+        return _files(prefix, listings.names_below(prefix, self._explained_page))
 
     def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
         if size == 0:  # HTTP has no empty range.
@@ -234,30 +245,27 @@ class ObjectStorage:
         except FileNotFoundError:
             return False
 
-    def _page(self, prefix: Key, token: str | None, *, deep: bool, limit: int) -> Page:
-        store = self._clients.reader(prefix)
+    def _page(
+        self, prefix: Key, token: str | None, *, deep: bool = True, after: str = "", limit: int = 0
+    ) -> Page:
+        store, limit = self._clients.reader(prefix), limit or _PAGE_NAMES
         try:
-            return retried(lambda: store.page(prefix, token, deep=deep, limit=limit))
+            return retried(lambda: store.page(prefix, token, deep=deep, limit=limit, after=after))
         except FileNotFoundError:
             raise missing_bucket(prefix) from None
 
-    def _pages(self, prefix: Key, *, deep: bool = True, limit: int | None = None) -> Iterator[Page]:
+    def _explained_page(self, prefix: Key, token: str | None, **options: Any) -> Page:
+        try:
+            return self._page(prefix, token, **options)
+        except PermissionError as refusal:
+            raise self._clients.explain(prefix, refusal) from None
+
+    def _pages(self, prefix: Key, *, deep: bool = True, limit: int = 0) -> Iterator[Page]:
         token = None
         while True:
-            try:
-                page = self._page(prefix, token, deep=deep, limit=limit or _PAGE_NAMES)
-            except PermissionError as refusal:
-                raise self._clients.explain(prefix, refusal) from None
-            yield page
+            yield (page := self._explained_page(prefix, token, deep=deep, limit=limit))
             if not (token := page.token):
                 return
-
-    def _files(self, folder: str, *, deep: bool) -> Iterator[str]:
-        prefix = _prefix(folder)
-        for page in self._pages(prefix, deep=deep):
-            # Web consoles stand for a folder with an empty object whose name ends in a slash.
-            files = (name for name in page.names if not name.endswith("/"))
-            yield from (name.removeprefix(prefix.name) for name in files)
 
     def _writer(self, path: str, condition: Condition | None = None) -> ObjectWriter:
         def put(data: bytes) -> None:
@@ -311,6 +319,11 @@ def _key(path: str) -> Key:
     if not _is_possible(key.name):
         raise FileNotFoundError(errno.ENOENT, "Not a possible name for an object", path)
     return key
+
+
+def _files(prefix: Key, names: Iterable[str]) -> Iterator[str]:
+    # Web consoles stand for a folder with an empty object whose name ends in a slash.
+    return (name.removeprefix(prefix.name) for name in names if not name.endswith("/"))
 
 
 def _prefix(folder: str) -> Key:

@@ -103,6 +103,12 @@ def note_pause(seconds: float) -> None:
                 listener(added)
 
 
+def busy_threads() -> int:
+    """How many are worth having for work that runs outside the interpreter."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(max(cores or 1, 2), 8)
+
+
 def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], concurrency: int
 ) -> Iterator[Result]:

@@ -40,6 +40,11 @@ def shared_start(parted: Iterable[Sequence[str]]) -> list[str]:
     return [names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels)]
 
 
+def shared_folder(one: str, other: str) -> str:
+    """The deepest that holds both files, with its slash. It may be empty."""
+    return "".join(f"{part}/" for part in shared_start(p.split("/")[:-1] for p in (one, other)))
+
+
 def stays_inside(relative: str) -> bool:
     """Whether a relative path names something below the folder that it is joined to."""
     parts = relative.split("/")

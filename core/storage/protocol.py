@@ -1,6 +1,6 @@
 """What shardmill needs from a file system or an object store."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import BinaryIO, NamedTuple, Protocol
 
@@ -42,6 +42,9 @@ class Storage(Protocol):
 
     def stat(self, path: str) -> Stat | None:
         """Describes a file; None if there is no file of that name."""
+
+    def listed_stats(self, files: Iterable[str]) -> dict[str, Stat]:
+        """Describes those of the files that listings show at less cost than `stat` does."""
 
     def is_folder(self, path: str) -> bool: ...
 

@@ -74,15 +74,17 @@ class S3Store:
             with contextlib.closing(response["Body"]) as body:
                 return body.read(), _describe(response)
 
-    def page(self, prefix: Key, token: str | None, *, deep: bool, limit: int) -> Page:
-        options = _given(ContinuationToken=token, Delimiter=None if deep else "/")
+    def page(self, prefix: Key, token: str | None, *, deep: bool, limit: int, after: str) -> Page:
+        start = {"ContinuationToken": token} if token else {"StartAfter": after or None}
+        options = _given(Delimiter=None if deep else "/", **start)
         with _translated(prefix):
             response = self._client.list_objects_v2(
                 **_bucket(prefix), Prefix=prefix.name, MaxKeys=limit, **options
             )
-        names = [entry["Key"] for entry in response.get("Contents", ())]
+        entries = response.get("Contents", ())
+        names, stats = [entry["Key"] for entry in entries], list(map(_listed_stat, entries))
         folders = [entry["Prefix"] for entry in response.get("CommonPrefixes", ())]
-        return Page(names, folders, response.get("NextContinuationToken"))
+        return Page(names, stats, folders, response.get("NextContinuationToken"))
 
     def put(self, key: Key, data: bytes, condition: Condition | None) -> None:
         with _writing(key, condition) as headers:
@@ -198,9 +200,21 @@ def _parse_time(value: Any) -> datetime:
 
 
 def _describe(response: dict[str, Any]) -> Stored:
-    seconds = int(response["LastModified"].timestamp())
-    stat = Stat(response["ContentLength"], seconds * 10**9, response["ETag"])
+    stat = Stat(response["ContentLength"], _modified(response), response["ETag"])
     return Stored(stat, response.get("ContentEncoding", ""))
+
+
+def _listed_stat(entry: dict[str, Any]) -> Stat:
+    """As a HEAD gives it. Some servers list an ETag without its quotes, or list only names."""
+    etag = entry.get("ETag", "").strip('"')
+    return Stat(
+        entry.get("Size", 0), _modified(entry) if "LastModified" in entry else 0, f'"{etag}"'
+    )
+
+
+def _modified(described: dict[str, Any]) -> int:
+    """A listing may give milliseconds, but a header has only seconds."""
+    return int(described["LastModified"].timestamp()) * 10**9
 
 
 @contextlib.contextmanager

@@ -57,9 +57,10 @@ class Stored(NamedTuple):
 
 
 class Page(NamedTuple):
-    """Some of a listing's names and folders, and the token for the rest, if there is more."""
+    """Some of a listing's objects and folders, and the token for the rest, if there is more."""
 
     names: list[str]
+    stats: list[Stat]
     folders: list[str]
     token: str | None
 
@@ -97,8 +98,11 @@ class Store(Protocol):
     def get(self, key: Key, offset: int, size: int | None) -> tuple[bytes, Stored]:
         """Reads a range of the live version's stored bytes. The Stat's size is the range's."""
 
-    def page(self, prefix: Key, token: str | None, *, deep: bool, limit: int) -> Page:
-        """Lists the names that start with a prefix; unless `deep`, those with no further slash."""
+    def page(self, prefix: Key, token: str | None, *, deep: bool, limit: int, after: str) -> Page:
+        """Lists the names that start with a prefix; unless `deep`, those with no further slash.
+
+        It starts at `after`, or just behind it.
+        """
 
     def put(self, key: Key, data: bytes, condition: Condition | None) -> None: ...
 

@@ -20,6 +20,7 @@ from shardmill.storage.protocol import LostLockError
 from shardmill.storage.streams import PART_BYTES
 
 from storage.contract import DIGITS, StorageContract, noise
+from storage.listing_contract import ListingContract
 from support import services
 from support.comparisons import shards, upload
 from support.containers import KINDS
@@ -49,7 +50,7 @@ def foreign_claim() -> bytes:
     return json.dumps(claim).encode()
 
 
-class ObjectStoreContract(StorageContract):
+class ObjectStoreContract(StorageContract, ListingContract):
     @pytest.fixture(scope="class")
     @classmethod
     def proxy(cls, server):
