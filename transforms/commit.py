@@ -1,6 +1,5 @@
 """The last stage. It is in the graph, so a job needs no launcher to finish."""
 
-import dataclasses
 from typing import Any
 
 import apache_beam as beam
@@ -57,5 +56,5 @@ def _commit(
 ) -> DatasetInfo:
     if steps is not None:
         given = (each for each in plan.functions if not each.is_step)
-        plan = dataclasses.replace(plan, functions=(*given, *steps))
+        plan = plan.changed(functions=(*given, *steps))
     return commit(Revision.of(plan, shards, replaces), workspace)

@@ -1,6 +1,5 @@
 """Turns a manifest into units of work, and takes out what an earlier run has done."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -108,8 +107,7 @@ def _plan(
         yield share, (unit.head.index, unit)
     ROWS_PLANNED.inc(plan.rows)
     keys = frozenset(unit.head.key for unit in units)
-    plan = dataclasses.replace(plan.stored_in(folder), unit_keys=keys)
-    yield beam.pvalue.TaggedOutput("plan", plan)
+    yield beam.pvalue.TaggedOutput("plan", plan.changed(unit_keys=keys).stored_in(folder))
 
 
 def _open(plan: Plan, workspace: Workspace) -> dict[str, list[str]]:

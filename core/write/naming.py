@@ -43,7 +43,7 @@ def name_files(
     threads = workspace.storage.concurrency
     staged = list(map_ahead(lambda pair: _staged_as(*pair, workspace), renamed, threads))
     sync = dataclasses.replace(plan.sync, dropped=dropped)
-    return dataclasses.replace(plan, sync=sync), staged
+    return plan.changed(sync=sync), staged
 
 
 def _named(

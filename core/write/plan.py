@@ -3,8 +3,8 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -76,7 +76,8 @@ class Plan:
     """What a run will write, without the rows themselves.
 
     Attributes:
-        rejected: the entries of rows that were rejected before anything was read.
+        rejects: the entries of rows that were rejected before anything was read. They are
+            kept as `rejected`, and may be read from a file.
         published: the dataset that is appended to.
         unit_keys: filled in once the units have been cut.
         replaces: None if that is left to `CommitDataset`'s argument.
@@ -91,7 +92,7 @@ class Plan:
     label_type: LabelKind
     classes: Mapping[str, int]
     splits: Mapping[str, SplitPlan]
-    rejected: LargeTable
+    rejects: pa.Table
     published: DatasetInfo | None
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
@@ -105,9 +106,8 @@ class Plan:
     sync: Sync | None = None
     likeness: Likeness | None = None
 
-    @property
-    def rejects(self) -> pa.Table:
-        return self.rejected.read()
+    if TYPE_CHECKING:
+        rejected: LargeTable = field(init=False)
 
     @property
     def rows(self) -> int:
@@ -132,7 +132,18 @@ class Plan:
     def stored_in(self, folder: str | None) -> "Plan":
         """With all that grows with the rows in files, so that it can be an element."""
         sync = self.sync and replace(self.sync, successors=self.sync.successors.stored_in(folder))
-        return replace(self, rejected=self.rejected.stored_in(folder), sync=sync)
+        return replace(self, rejects=self.rejected.stored_in(folder), sync=sync)
+
+    def changed(self, **fields: Any) -> "Plan":
+        """Unlike `dataclasses.replace`, this leaves the rejects where they are."""
+        return replace(self, rejects=self.rejected, **fields)
+
+
+def _keep_rejects(plan: Plan, rejects: pa.Table | LargeTable) -> None:
+    vars(plan)["rejected"] = rejects if isinstance(rejects, LargeTable) else LargeTable.of(rejects)
+
+
+Plan.rejects = property(lambda plan: plan.rejected.read(), _keep_rejects)
 
 
 def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
@@ -183,9 +194,7 @@ def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
         label_type=manifest.label_type,
         classes=manifest.classes,
         splits=plans,
-        rejected=LargeTable.of(
-            entries_of_rows(manifest.rows.filter(rejected), manifest.label_type)
-        ),
+        rejects=entries_of_rows(manifest.rows.filter(rejected), manifest.label_type),
         published=published,
         notes=manifest.notes,
         warnings=(*manifest.warnings, *warnings),

@@ -103,7 +103,7 @@ def regroup(plan: Plan, written: Iterable[StagedShard], workspace: Workspace) ->
         else:
             as_written.append(Made(new[first - len(old.shards)], file.place, (rank, 0)))
     sync = dataclasses.replace(plan.sync, dropped=frozenset(dropped))
-    return Regrouping(dataclasses.replace(plan, sync=sync), drafts, as_written)
+    return Regrouping(plan.changed(sync=sync), drafts, as_written)
 
 
 def _occupants(
