@@ -99,8 +99,9 @@ class ArchiveFolder:
             raise FileTooLargeError(f"{path} has {stat.size:,} bytes")
         return fetch_entry(self._files[self._name(path)], path), stat
 
-    def start_fetch(self, path: str) -> None:
+    def start_fetch(self, path: str) -> bool:
         """Its archive is being read already."""
+        return False
 
     def open(self, path: str) -> BinaryIO:
         if path == self.path:

@@ -18,6 +18,8 @@ from shardmill.hashing import fingerprint
 from shardmill.storage import (
     Storage,
     Version,
+    allowance,
+    files_at_once,
     globs,
     map_ahead,
     overlaid,
@@ -101,7 +103,7 @@ class Shelf:
             return None
 
         def load() -> list[Archive]:
-            return list(map_ahead(self._listed, files, min(len(files), UNPACKING_THREADS)))
+            return list(map_ahead(self._listed, files, files_at_once(files)))
 
         return ArchiveFolder(place, outer, load) if files else None
 
@@ -130,6 +132,7 @@ class Shelf:
         with stored_at(uri).open(uri) as file:
             found = tars.list_tar(file, path) if is_tar else list_zip(file, path, self._encoding)
             listed = [(_tidy(name), member) for name, member in found]
+        allowance.spend(names=(name for name, _ in listed))
         self.warnings += _doubts(path, listed)
         return Archive(version, uri, is_tar, dict(listed))
 

@@ -189,7 +189,7 @@ def _decide_sync(job: Job, published: Published) -> Decision:
     is_leaving = np.ones(info.records, np.bool_)
     is_leaving[rows.records[rows.records >= 0]] = False
     leaving = np.flatnonzero(is_leaving)
-    remainder = Remainder(job.out, info, leaving, job.allowed_removals(info.records))
+    remainder = Remainder.of(published, leaving, job.allowed_removals(info.records))
     # Whatever the new rows turn out to be, they cannot stand in for more than their number.
     check_removals(remainder, len(leaving) - int((rows.records < 0).sum()))
     warnings = refusals.check_exported_images(job, info) if len(leaving) else []

@@ -3,8 +3,8 @@
 import contextlib
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, BinaryIO
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from shardmill.format import names
 from shardmill.format.class_counts import LABEL_COLUMNS, count_classes
 from shardmill.format.info import DatasetInfo, FileInfo, find_info, read_info
 from shardmill.format.staging import crc_of, crc_text
+from shardmill.model.rows import LargeTable
 from shardmill.storage import map_ahead, paths, storage_for
 from shardmill.storage.pacing import busy_threads
 
@@ -41,6 +42,10 @@ class Published:
     def at(cls, folder: paths.PathLike) -> "Published":
         location = paths.absolute(folder)
         return cls(location, read_info(location))
+
+    def stored_in(self, folder: str | None) -> Self:
+        """A form that is small enough for an element to carry."""
+        return self
 
     def path(self, file: str) -> str:
         return paths.join(self.folder, file)
@@ -127,12 +132,25 @@ class Remainder(Published):
     """A dataset as a sync sees it: `records` leaves out those that are changed or gone.
 
     Attributes:
-        leaving: those, in rising order.
+        departures: has their positions, which are `leaving`.
         max_removed: how many of them may go without a successor.
     """
 
-    leaving: Positions
+    departures: LargeTable
     max_removed: int
+
+    @classmethod
+    def of(cls, dataset: Published, leaving: Positions, max_removed: int) -> "Remainder":
+        departures = LargeTable.of(pa.table({"position": leaving}))
+        return cls(dataset.folder, dataset.info, departures, max_removed)
+
+    @property
+    def leaving(self) -> Positions:
+        """In rising order."""
+        return np.asarray(self.departures.read()["position"].to_numpy(), np.int64)
+
+    def stored_in(self, folder: str | None) -> Self:
+        return replace(self, departures=self.departures.stored_in(folder))
 
     def records(
         self, columns: Sequence[str] | None = None, splits: Sequence[str] | None = None

@@ -1,7 +1,7 @@
 """Where rows' bytes lie."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -96,6 +96,11 @@ class Files(Locator):
 
     def blob(self, row: Row) -> Blob | None:
         return Blob(row[self.column]) if row[self.column] else None
+
+
+def are_whole_files(locators: Collection[Locator]) -> bool:
+    """Whether each is no more than the file whose path is in its one column."""
+    return bool(locators) and all(type(each).blob is Files.blob for each in locators)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from shardmill.model.blobs import (
     Blobs,
     Locator,
     Row,
+    are_whole_files,
     empty_file,
     file_too_large,
 )
@@ -33,11 +34,13 @@ from shardmill.model.rows import Listing
 from shardmill.model.samples import Origin, Sample
 from shardmill.model.units import Slot
 from shardmill.storage import FileTooLargeError, Stat, Version, change_time, map_ahead, storage_for
+from shardmill.storage.local import FetchedStat
 
 AnyListing = TypeVar("AnyListing", bound=Listing)
 
 # A disk fetches one batch of files while the batch before it is decoded.
 _ROWS_AHEAD = 32
+_FILES_TRIED = 4
 _READ_BYTES = 2 << 20
 # In a bucket, confirming a version is a request, so one serves several reads.
 _CONFIRM_BYTES = 4 * _READ_BYTES
@@ -66,7 +69,10 @@ class _Lot(NamedTuple):
         return [(path, change_time(path)) for path in self.files.values()]
 
     def stamps(self, places: Sequence[object], stats: Iterable[Stat | None]) -> list[int]:
-        facts = [*places, *(stat and tuple(stat) for stat in stats)]
+        """`stamps.confirmed` spells out the same text for whole files."""
+        facts = [*places, *[stat and tuple(stat) for stat in stats]]
+        if not self.ranges:
+            return [xxhash.xxh3_64_intdigest(repr(facts).encode())] * len(self.rows)
         facts += [_stamp_of(blobs[0].version) for blobs in self.ranges.values()]
         shared = xxhash.xxh3_64_intdigest(repr(facts).encode())
         names = {each for name in self.ranges for each in self.locators[name].stamped_columns}
@@ -129,9 +135,11 @@ def load_rows(rows: Sequence[Row], blobs: Blobs, slots: Iterable[Slot] = ()) -> 
     size = 0
     try:
         for lot, found in zip(lots, map_ahead(_read, _announced(lots), concurrency), strict=True):
+            if not (lot.ranges or held):
+                yield from _samples(lot, found, places)
+                continue
             held.append(_samples(lot, found, places))
-            if lot.ranges:
-                versions.update(lot.versions())
+            versions.update(lot.versions())
             if not versions or (size := size + lot.size) > _CONFIRM_BYTES:
                 if versions:
                     confirm(versions)
@@ -171,6 +179,12 @@ def _lots(rows: Sequence[Row], blobs: Blobs) -> Iterator[_Lot]:
     locators_of = functools.cache(blobs.of)
     for source, group in itertools.groupby(rows, operator.itemgetter("source")):
         own, locators = list(group), locators_of(source)
+        if are_whole_files(locators.values()):
+            named = [(name, each.columns[0]) for name, each in locators.items()]
+            for row in own:
+                files = {name: row[column] for name, column in named if row[column]}
+                yield _Lot((row,), locators, files, {})
+            continue
         columns = {name: list(map(each.blob, own)) for name, each in locators.items()}
         starts = {0, len(own)}.union(*map(_starts, columns.values()))
         for start, end in itertools.pairwise(sorted(starts)):
@@ -204,8 +218,11 @@ def _announced(lots: Sequence[_Lot]) -> Iterator[_Lot]:
     waiting: Sequence[_Lot] = ()
     for start in range(0, len(lots), _ROWS_AHEAD):
         batch = lots[start : start + _ROWS_AHEAD]
-        for path in (path for each in batch for path in each.files.values()):
-            storage_for(path).start_fetch(path)
+        files = (path for each in batch for path in each.files.values())
+        hints = (storage_for(path).start_fetch(path) for path in files)
+        # A hint costs as much as reading a small file. If a few are in memory, so are the rest.
+        if not all(list(itertools.islice(hints, _FILES_TRIED))):
+            list(hints)
         yield from waiting
         waiting = batch
     yield from waiting
@@ -220,13 +237,13 @@ class _Found(NamedTuple):
 
 
 def _read(lot: _Lot) -> _Found:
-    # Before the read, so that a write during it leaves a stamp that no longer holds.
-    places = lot.places()
     data = {name: _read_ranges(blobs) for name, blobs in lot.ranges.items()}
-    stats, first_fault = [], None
+    places, stats, first_fault = [], [], None
     for name, path in lot.files.items():
         content, stat, fault = _fetch(path)
         data[name] = [content]
+        # From before the read, so that a write during it leaves a stamp that no longer holds.
+        places.append((path, stat.changed if isinstance(stat, FetchedStat) else change_time(path)))
         stats.append(stat)
         first_fault = first_fault or (fault and _blamed(fault, name, lot.rows[0]))
     return _Found(data, lot.stamps(places, stats), first_fault)

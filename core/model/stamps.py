@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardmill import hashing
-from shardmill.model.blobs import Blobs, Files
+from shardmill.model.blobs import Blobs, are_whole_files
 from shardmill.storage import bulk, map_ahead, paths, stored_at
 from shardmill.storage.pacing import busy_threads
 
@@ -31,7 +31,7 @@ def confirmed(rows: pa.Table, stamps: NDArray[np.uint64], is_asked: Flags, blobs
     for source in pc.unique(rows["source"]).to_pylist():
         locators = list(blobs.of(source).values())
         is_own = is_asked & pc.equal(rows["source"], source).to_numpy()
-        if locators and is_own.any() and all(type(each).blob is Files.blob for each in locators):
+        if is_own.any() and are_whole_files(locators):
             files = rows.select([each.columns[0] for each in locators])
             holds |= _confirmed_files(files, stamps, is_own)
     return holds

@@ -123,7 +123,7 @@ def _are_filled(rows: pa.Table, columns: Sequence[str]) -> Flags:
 def has_known_rows(manifest: Manifest, spec: Spec) -> bool:
     """Whether any of the rows may have a place already."""
     dataset = manifest.published
-    return bool(spec.splits_from or (isinstance(dataset, Remainder) and len(dataset.leaving)))
+    return bool(spec.splits_from or (isinstance(dataset, Remainder) and len(dataset.departures)))
 
 
 def pin_known_rows(manifest: Manifest, spec: Spec) -> Manifest:

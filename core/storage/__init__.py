@@ -10,7 +10,7 @@ from typing import NamedTuple
 from shardmill.errors import DataError, UsageError
 from shardmill.storage import globs, paths
 from shardmill.storage.local import LocalStorage
-from shardmill.storage.pacing import map_ahead
+from shardmill.storage.pacing import FILES_AT_ONCE, busy_threads, map_ahead
 from shardmill.storage.protocol import FileTooLargeError, LockedError, Span, Stat, Storage
 
 # Passed on, for those who need nothing else of their modules.
@@ -73,6 +73,12 @@ def _object_storage(scheme: str) -> Storage:
             f"{scheme}:// paths need the {extra} extra. "
             f'In shardmill\'s folder, run: pip install ".[{extra}]"'
         ) from error
+
+
+def files_at_once(files: Sequence[str]) -> int:
+    """How many of these large files to scan side by side. Each may hold a buffer or a page."""
+    is_remote = bool(files) and stored_at(files[0]).concurrency > 1
+    return min(len(files), FILES_AT_ONCE if is_remote else min(busy_threads(), 4))
 
 
 class Version(NamedTuple):

@@ -89,4 +89,4 @@ class _CountedFile(io.FileIO):
 
 
 def open_file(path: str) -> BinaryIO:
-    return io.BufferedReader(_CountedFile(path)) if is_limited() else open(path, "rb")  # noqa: SIM115
+    return io.BufferedReader(_CountedFile(path)) if is_limited() else open(path, "rb")

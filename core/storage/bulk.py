@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.storage import SCHEMES, Stat, paths, stat_program, stored_at
+from shardmill.storage import SCHEMES, Stat, allowance, paths, stat_program, stored_at
 
 # From here on, a process is worth the time that it takes to start.
 _MANY_FILES = 8192
@@ -46,6 +46,7 @@ def _from_listings(files: pa.Array) -> Described:
 
 
 def _on_disk(files: pa.Array) -> Described:
+    allowance.spend(requests=len(files))
     # No file has such a name, and it would pass for two.
     files = pc.if_else(pc.match_substring(files, "\0"), "", files).cast(pa.large_binary())
     data = _in_another_process(files) if len(files) >= _MANY_FILES else None

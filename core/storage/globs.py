@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from shardmill.errors import UsageError
 from shardmill.storage import paths
+from shardmill.storage.pacing import map_ahead
 from shardmill.storage.protocol import Storage
 
 StorageFor = Callable[[str], Storage]
@@ -33,7 +34,11 @@ def matches(pattern: str, storage_for: StorageFor) -> list[str]:
         width = len(found[1]) if found[1].startswith("0") else 0
         numbers = (f"{n:0{width}d}" for n in range(int(found[1]), int(found[2]) + 1))
         named = (pattern[: found.start()] + each + pattern[found.end() :] for each in numbers)
-        return sorted(file for each in named for file in _required(each, storage_for))
+        # Only the last range's names, or the threads would multiply.
+        is_last = not _RANGE.search(pattern, found.end())
+        threads = storage_for(paths.parent(pattern[: found.start()])).concurrency if is_last else 1
+        each_ones = map_ahead(lambda name: _required(name, storage_for), named, threads)
+        return sorted(file for files in each_ones for file in files)
     folder = fixed_folder(pattern, storage_for)
     storage, parts = storage_for(folder), pattern[len(folder) :].lstrip("/").split("/")
     is_deep = len(parts) > 1 or parts == ["**"]

@@ -6,13 +6,24 @@ import os
 import shutil
 import stat
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
-from shardmill.storage import disk
+from shardmill.storage import allowance, disk, walks
 from shardmill.storage.protocol import FileTooLargeError, Span, Stat
 
+AnyStat = TypeVar("AnyStat", bound=Stat)
+
 _READ_AHEAD_BYTES = 8 << 20
+_SMALL_BYTES = 32 << 10
+# O_NONBLOCK, or a named pipe among the images would hang the run.
+_READING = os.O_RDONLY | os.O_NONBLOCK
 _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
+
+
+class FetchedStat(Stat):
+    """`changed` is the file's `change_time`, from just before it was read."""
+
+    changed: int
 
 
 class LocalStorage:
@@ -22,9 +33,10 @@ class LocalStorage:
     keeps_partial_files = True
 
     def stat(self, path: str) -> Stat | None:
+        allowance.spend(requests=1)
         try:
             with _absence_as_not_found(path):
-                return _describe(path, os.stat(path))
+                return _describe(path, os.stat(path), Stat)
         except FileNotFoundError:
             return None
 
@@ -36,14 +48,14 @@ class LocalStorage:
         return os.path.isdir(path)
 
     def children(self, folder: str) -> list[str]:
-        return [entry.name for entry in _entries(folder) if not _is_folder(entry)]
+        return [entry.name for entry in _entries(folder) if not walks.is_folder(entry)]
 
     def subfolders(self, folder: str) -> list[str]:
-        return [entry.name for entry in _entries(folder) if _is_folder(entry)]
+        return [entry.name for entry in _entries(folder) if walks.is_folder(entry)]
 
     def walk(self, folder: str) -> Iterator[str]:
         if self.is_folder(folder):
-            yield from _walk(folder, "", frozenset())
+            yield from walks.walk(folder)
 
     def read(self, path: str, offset: int = 0, size: int | None = None) -> bytes:
         with self.open(path) as file:
@@ -51,13 +63,18 @@ class LocalStorage:
             return file.read(size if size is not None else -1)
 
     def fetch(self, path: str, limit: int) -> tuple[bytes, Stat]:
-        # O_NONBLOCK, or a named pipe among the images would hang the run.
-        with _absence_as_not_found(path):
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            found = _describe(path, os.fstat(descriptor))
+            descriptor = os.open(path, _READING)
+        except (OSError, ValueError):
+            with _absence_as_not_found(path):
+                raise
+        try:
+            opened = os.fstat(descriptor)
+            found = _describe(path, opened, FetchedStat)
+            found.changed = opened.st_ctime_ns
             if found.size > limit:
                 raise FileTooLargeError(f"{path} has {found.size:,} bytes")
+            allowance.spend(size=found.size)
             data = os.read(descriptor, found.size)
             while len(data) < found.size and (more := os.read(descriptor, found.size - len(data))):
                 data += more
@@ -65,18 +82,24 @@ class LocalStorage:
         finally:
             os.close(descriptor)
 
-    def start_fetch(self, path: str) -> None:
+    def start_fetch(self, path: str) -> bool:
         if not hasattr(os, "posix_fadvise"):
-            return
-        with contextlib.suppress(OSError, ValueError):
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-            try:
+            return False
+        try:
+            descriptor = os.open(path, _READING)
+        except (OSError, ValueError):
+            return False
+        try:
+            if not (is_at_hand := _is_small_and_cached(descriptor)):
                 os.posix_fadvise(descriptor, 0, _READ_AHEAD_BYTES, os.POSIX_FADV_WILLNEED)
-            finally:
-                os.close(descriptor)
+            return is_at_hand
+        except OSError:
+            return False
+        finally:
+            os.close(descriptor)
 
     def open(self, path: str) -> BinaryIO:
-        return open(path, "rb")
+        return allowance.open_file(path)
 
     def create(self, path: str) -> BinaryIO:
         return disk.open_for_writing(path)
@@ -169,10 +192,20 @@ class LocalStorage:
         return True
 
 
-def _describe(path: str, found: os.stat_result) -> Stat:
+def _is_small_and_cached(descriptor: int) -> bool:
+    """This read fails where it would have to wait, and on a mount that cannot tell."""
+    if (size := os.fstat(descriptor).st_size) > _SMALL_BYTES or not hasattr(os, "RWF_NOWAIT"):
+        return False
+    try:
+        return 0 < os.preadv(descriptor, [bytearray(size)], 0, os.RWF_NOWAIT) == size
+    except (OSError, NotImplementedError):
+        return False
+
+
+def _describe(path: str, found: os.stat_result, kind: type[AnyStat]) -> AnyStat:
     if not stat.S_ISREG(found.st_mode):
         raise FileNotFoundError(errno.ENOENT, "Not a regular file", path)
-    return Stat(found.st_size, found.st_mtime_ns, f"{found.st_size}-{found.st_mtime_ns}")
+    return kind(found.st_size, found.st_mtime_ns, f"{found.st_size}-{found.st_mtime_ns}")
 
 
 @contextlib.contextmanager
@@ -194,24 +227,6 @@ def _is_odd(path: str) -> bool:
 def _entries(folder: str) -> list[os.DirEntry[str]]:
     try:
         with _absence_as_not_found(folder), os.scandir(folder) as entries:
-            return list(entries)
+            return allowance.listed(entries)
     except FileNotFoundError:
         return []
-
-
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
-
-
-def _walk(folder: str, prefix: str, ancestors: frozenset[tuple[int, int]]) -> Iterator[str]:
-    found = os.stat(folder)
-    identity = (found.st_dev, found.st_ino)
-    if identity in ancestors:  # a link that loops
-        return
-    with os.scandir(folder) as entries:
-        listed = list(entries)
-    for entry in listed:
-        if _is_folder(entry):
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {identity})
-        else:
-            yield prefix + entry.name

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, TypeVar, cast
 
-from shardmill.storage import listings, paths, streams
+from shardmill.storage import allowance, listings, paths, streams
 from shardmill.storage.lease import Lease
 from shardmill.storage.pacing import map_ahead, retried
 from shardmill.storage.protocol import FileTooLargeError, Span, Stat
@@ -117,8 +117,9 @@ class ObjectStorage:
     def create(self, path: str) -> BinaryIO:
         return cast(BinaryIO, self._writer(path))
 
-    def start_fetch(self, path: str) -> None:
+    def start_fetch(self, path: str) -> bool:
         """Callers keep `concurrency` requests in flight instead."""
+        return False
 
     def start_sync(self, path: str) -> None:
         """An object is durable as soon as it exists."""
@@ -229,15 +230,19 @@ class ObjectStorage:
         return key.name in page.names
 
     def _head(self, path: str) -> Stored:
+        allowance.spend(requests=1)
         return self._look(path, lambda store, key: store.head(key))
 
     def _get(self, path: str, offset: int, size: int | None) -> tuple[bytes, Stored]:
+        size = allowance.affordable(size)
         try:
-            return self._look(path, lambda store, key: store.get(key, offset, size))
+            data, found = self._look(path, lambda store, key: store.get(key, offset, size))
         except PastTheEndError:
             found = self._head(path)
             # The object may have been replaced by a longer one between the two requests.
             return self._get(path, offset, size) if found.stat.size > offset else (b"", found)
+        allowance.spend(requests=1, size=len(data))
+        return data, found
 
     def _holds(self, path: str, data: bytes) -> bool:
         try:
@@ -250,9 +255,11 @@ class ObjectStorage:
     ) -> Page:
         store, limit = self._clients.reader(prefix), limit or _PAGE_NAMES
         try:
-            return retried(lambda: store.page(prefix, token, deep=deep, limit=limit, after=after))
+            page = retried(lambda: store.page(prefix, token, deep=deep, limit=limit, after=after))
         except FileNotFoundError:
             raise missing_bucket(prefix) from None
+        allowance.spend(requests=1, names=(*page.names, *page.folders))
+        return page
 
     def _explained_page(self, prefix: Key, token: str | None, **options: Any) -> Page:
         try:

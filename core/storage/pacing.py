@@ -7,7 +7,7 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from typing import TypeVar
@@ -19,6 +19,9 @@ Result = TypeVar("Result")
 PAUSE_SECONDS: tuple[float, ...] = (0.1, 0.2, 0.5, 1, 2, 4, 8, 15, 30)
 # Throttling gets the last pause this many more times, which makes 15 minutes on average.
 THROTTLED_PAUSES = 38
+# How many folders or large files are worth reading at once, where most of that is waiting.
+FILES_AT_ONCE = 8
+_ITEMS_A_TRIAL = 64
 
 _is_patient = ContextVar("is_patient", default=True)
 _called_off: ContextVar[threading.Event | None] = ContextVar("called_off", default=None)
@@ -134,3 +137,17 @@ def map_ahead(
         finally:
             # After an error or Ctrl-C, nobody wants to wait out the others' retries.
             is_over.set()
+
+
+def map_if_waiting(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """Like `map_ahead` for as long as items mostly wait, as for a cold disk or a network.
+
+    For Python work on files that are in memory, threads only get in each other's way.
+    """
+    for start in range(0, len(items), _ITEMS_A_TRIAL):
+        first, *rest = items[start : start + _ITEMS_A_TRIAL]
+        began, worked = time.perf_counter(), time.thread_time()
+        result = function(first)
+        has_waited = time.perf_counter() - began > 1.5 * (time.thread_time() - worked)
+        yield result
+        yield from map_ahead(function, rest, min(len(rest), FILES_AT_ONCE) if has_waited else 1)

@@ -63,8 +63,11 @@ class Storage(Protocol):
     def fetch(self, path: str, limit: int) -> tuple[bytes, Stat]:
         """Reads a whole file of at most `limit` bytes, and describes it."""
 
-    def start_fetch(self, path: str) -> None:
-        """Hints that a file will soon be fetched. Any fault is left for `fetch` to raise."""
+    def start_fetch(self, path: str) -> bool:
+        """Hints that a file will soon be fetched. Any fault is left for `fetch` to raise.
+
+        True if the hint was a waste: the file is small, and in memory already.
+        """
 
     def open(self, path: str) -> BinaryIO:
         """Opens a buffered, seekable stream."""

@@ -102,7 +102,7 @@ def test_slow_work_in_the_storage_and_an_idle_thread_are_no_stalls(tmp_path, mon
         wait_for(lambda: passed)
         yield "file"
 
-    monkeypatch.setattr("shardmill.storage.local._walk", endless)
+    monkeypatch.setattr("shardmill.storage.walks.walk", endless)
     monkeypatch.setattr(stalls, "PATIENCE_SECONDS", 0.1)
     with stalls.watching_files(), much_later() as passed:
         walker = threading.Thread(target=list, args=[LocalStorage().walk(str(tmp_path))])

@@ -101,3 +101,24 @@ def test_each_image_and_mask_is_announced_well_before_it_is_read(tmp_path, monke
         assert sample.row is rows[index]
         assert min(100, index + 32) <= len(announced) / 2 <= index + 64
     assert announced == [path for row in files for path in row.values()]
+
+
+def test_small_files_that_are_in_memory_are_not_all_announced(tmp_path, monkeypatch):
+    rows = [{"path": f"{tmp_path}/{n}", "mask_path": None, "source": ""} for n in range(96)]
+    for number in range(96):
+        (tmp_path / str(number)).write_bytes(bytes(100_000 if number == 33 else 10))
+    hinted = []
+
+    def preadv(descriptor, buffers, *_):
+        if os.path.samestat(os.fstat(descriptor), os.stat(tmp_path / "66")):
+            raise BlockingIOError
+        return len(buffers[0])
+
+    monkeypatch.setattr(os, "preadv", preadv)
+    start_fetch = LocalStorage.start_fetch
+    monkeypatch.setattr(
+        LocalStorage, "start_fetch", lambda *a: hinted.append(a[1]) or start_fetch(*a)
+    )
+    assert len(list(load_rows(rows, Blobs({}, {})))) == 96
+    # One of the second batch's first files is large, and one of the third's is not in memory.
+    assert hinted == [row["path"] for row in rows[:4] + rows[32:]]

@@ -10,7 +10,7 @@ from shardmill.format import names
 from shardmill.format.info import find_info
 from shardmill.sources.arrays.naming import is_npy
 from shardmill.sources.containers.file_splits import train_first
-from shardmill.sources.folders.listing import is_metadata
+from shardmill.sources.folders.contents import is_metadata
 from shardmill.sources.folders.naming import split_name
 from shardmill.sources.folders.passed_over import RECORD_FILE
 from shardmill.sources.locate import is_hidden, real_folder

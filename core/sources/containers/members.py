@@ -11,9 +11,12 @@ from shardmill.model.blobs import Files
 from shardmill.model.packed import Members
 from shardmill.model.rows import with_column
 from shardmill.sources.containers.file_splits import with_file_splits
+from shardmill.sources.containers.ids import owners_of
+from shardmill.sources.locate import as_paths, is_utf8
 from shardmill.sources.manifest import Manifest
 from shardmill.sources.source import Part, Source
 from shardmill.storage import storage_for
+from shardmill.tables.cells import Cells, chained
 from shardmill.tables.table import Remarks
 
 
@@ -52,16 +55,19 @@ def with_archive_splits(source: Source, part: Part, remarks: Remarks) -> Part:
         is_listed and isinstance(storage, ArchiveFolder) and storage.is_of_several(source.location)
     ):
         return part
-    numbers = {each.version.path: at for at, each in enumerate(storage.archives)}
-    entries = map(_entry, part.paths.to_pylist())
-    owners = np.array(
-        [numbers.get(each[0].version.path, 0) if each else 0 for each in entries], np.int64
-    )
+    archives = [each.version.path for each in storage.archives]
     # Its own folder is the glob, and the archives' names are to be seen from above that.
     outer = Source(source.location, source.spec, split=source.split)
-    return dataclasses.replace(
-        part, table=with_file_splits(outer, part.table, list(numbers), owners, remarks)
-    )
+    table = with_file_splits(outer, part.table, archives, _owners(storage, part.paths), remarks)
+    return dataclasses.replace(part, table=table)
+
+
+def _owners(folder: ArchiveFolder, files: Cells) -> np.ndarray:
+    """The number of the first archive that has each of the folder's files."""
+    listed = [as_paths(list(filter(is_utf8, each.members))) for each in folder.archives]
+    members, counts = chained(listed), list(map(len, listed))
+    names = pc.utf8_replace_slice(files, 0, len(folder.path) + 1, folder.top)
+    return np.asarray(owners_of(counts)[pc.index_in(names, members).fill_null(0).to_numpy()])
 
 
 def _entry(path: str | None) -> Entry | None:

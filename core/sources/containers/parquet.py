@@ -29,7 +29,7 @@ from shardmill.sources.locate import locate
 from shardmill.sources.objects.nested import OBJECTS_COLUMN, with_listed_objects
 from shardmill.sources.source import ClassNames, Part, Source
 from shardmill.sources.table import find_images
-from shardmill.storage import Version, map_ahead, storage_for
+from shardmill.storage import Version, files_at_once, map_ahead, storage_for
 from shardmill.tables import cells, parquet
 from shardmill.tables.cells import Cells, Flags
 from shardmill.tables.parquet_pages import value_ranges
@@ -115,7 +115,7 @@ class ParquetSource(Source):
     def read(self, remarks: Remarks) -> Part:
         image = choose_image(self, list(self._leaves), "column")
         used = [image, *further_columns(self, list(self._leaves)).values()]
-        threads = storage_for(self.containers[0]).concurrency
+        threads = max(storage_for(self.containers[0]).concurrency, files_at_once(self.containers))
         files = list(map_ahead(lambda path: self._read_file(path, used), self.containers, threads))
         counts, rows = [len(each.absent[image]) for each in files], self._stacked(files)
         if not sum(counts):

@@ -38,7 +38,7 @@ from shardmill.sources.containers.record_objects import is_of_objects, with_reco
 from shardmill.sources.source import Original, Part, Source
 from shardmill.spec.model import default_of
 from shardmill.spec.options import ImageOptions
-from shardmill.storage import map_ahead, storage_for
+from shardmill.storage import files_at_once, map_ahead
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells
 from shardmill.tables.table import ID, Remarks, Table
@@ -46,13 +46,13 @@ from shardmill.tfrecord.framing import FRAME_OVERHEAD, HEAD_BYTES
 from shardmill.wording import counted, folded, quoted
 
 _MAY_BE_PLACES = re.compile(r"(?i)object|b?box|point|landmark|polygon|(^|[^a-z])[xy](min|max|s)?\b")
-_FILES_AT_ONCE = 8
+_GLANCED_FILES = 8
 
 
 class RecordSource(Source):
     def claims(self) -> bool:
         """By content, of which a glob's first files may have none."""
-        return any(map(holds_records, self.containers[:_FILES_AT_ONCE]))
+        return any(map(holds_records, self.containers[:_GLANCED_FILES]))
 
     def check(self) -> None:
         """Nothing short of all the records tells which keys they have."""
@@ -82,8 +82,7 @@ class RecordSource(Source):
         return self.labelled(part, schema, remarks)
 
     def _scanned(self, remarks: Remarks) -> list[Scan]:
-        files = self.containers
-        threads = min(storage_for(files[0]).concurrency, _FILES_AT_ONCE)
+        files, threads = self.containers, files_at_once(self.containers)
         scans = list(map_ahead(lambda path: scan_file(path, self._wants_list), files, threads))
         empty = [self.name_of(each.version.path) for each in scans if not len(each.lengths)]
         if len(empty) == len(scans):

@@ -3,8 +3,8 @@
 import itertools
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
@@ -19,11 +19,12 @@ from shardmill.sources.containers import ids
 from shardmill.sources.containers.file_splits import train_first, with_file_splits, with_splits
 from shardmill.sources.folders.captions import CAPTION
 from shardmill.sources.folders.checks import split_folders
-from shardmill.sources.folders.listing import is_metadata
+from shardmill.sources.folders.contents import is_metadata
 from shardmill.sources.folders.passed_over import without_clutter
 from shardmill.sources.locate import as_paths, require_utf8
 from shardmill.sources.source import Part, Source
 from shardmill.storage import map_ahead, paths, storage_for, stored_at
+from shardmill.storage.pacing import map_if_waiting
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells
 from shardmill.tables.json_values import DECODER, to_cells
@@ -73,8 +74,7 @@ class WebDatasetSource(Source):
 
     def read(self, remarks: Remarks) -> Part:
         doubts, files = Remarks(), [tar.version.path for tar in self._tars]
-        threads = stored_at(self._tars[0].uri).concurrency
-        by_tar = list(map_ahead(lambda tar: self._read_tar(tar, doubts), self._tars, threads))
+        by_tar = list(self._read_tars(doubts))
         remarks.warnings.extend(sorted(doubts.warnings)[:1])
         samples, owners = list(itertools.chain(*by_tar)), ids.owners_of(list(map(len, by_tar)))
         homes, own = [files[at] for at in owners], self._own_images(samples)
@@ -121,6 +121,11 @@ class WebDatasetSource(Source):
         return [
             field for field in fields if field not in _TEXTS and self.names.is_image(f".{field}")
         ]
+
+    def _read_tars(self, doubts: Remarks) -> Iterator[list[_Sample]]:
+        read, tars = partial(self._read_tar, doubts=doubts), self._tars
+        threads = stored_at(tars[0].uri).concurrency
+        return map_ahead(read, tars, threads) if threads > 1 else map_if_waiting(read, tars)
 
     def _read_tar(self, tar: Archive, doubts: Remarks) -> list[_Sample]:
         require_utf8(tar.version.path, list(tar.members))

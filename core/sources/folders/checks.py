@@ -1,7 +1,7 @@
 """Asks whether anyone could have meant the classes and splits that folders give."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -32,23 +32,26 @@ def chooses_splits(spec: Spec) -> bool:
 
 
 def check_classes(
-    source: Source, images: Sequence[str], places: Mapping[str, Place], remarks: Remarks
+    source: Source, deep: Cells, places: Mapping[str, Place], remarks: Remarks
 ) -> None:
-    """Makes sure that the folders taken for classes are not splits, or a wrapper."""
+    """Makes sure that the folders taken for classes are not splits, or a wrapper.
+
+    Args:
+        deep: the images whose place `is_deep`.
+    """
     folder, spec = source.location, source.spec
     classes = _classes(places)
     if not labels_from_folders(spec):
         remarks.warnings.extend(_pooled_splits(source, places))
         return
-    deep = [file for file in images if places[file.rpartition("/")[0]].is_deep]
     if _is_unclear(places) and _is_unclear(naming.literal_places(places)):
-        place = places[deep[0].rpartition("/")[0]]
+        place = places[deep[0].as_py().rpartition("/")[0]]
         example = paths.join(folder, place.parent + place.label)
         raise DataError(
             f"{folder} is laid out neither as label/file nor as SPLIT/label/file: it holds "
-            f"{quoted(deep, 1)}, and the classes would be {quoted(classes)}. Give the folder that "
-            f"holds the classes as SOURCE, such as {example}, and others with --source, or give "
-            "--label-type none."
+            f"{quoted(deep.to_pylist(), 1)}, and the classes would be {quoted(classes)}. Give the "
+            f"folder that holds the classes as SOURCE, such as {example}, and others with "
+            "--source, or give --label-type none."
         )
     if spec.classes is not None or set(classes) <= set(source.known_classes):
         return
@@ -59,11 +62,11 @@ def check_classes(
             "SOURCE and other splits with --source, or give --label-type none if there are none. "
             f"If these are meant, {_LIST_THEM}."
         )
-    elif deep:
+    elif len(deep):
         remarks.warnings.append(
             f"{folder}: the classes are the folders {quoted(classes)}, but images lie in further "
-            f"folders below them: {quoted(deep, 2)}. If those are the classes, give their parent; "
-            f"if not, {_LIST_THEM}."
+            f"folders below them: {quoted(deep.to_pylist(), 2)}. If those are the classes, give "
+            f"their parent; if not, {_LIST_THEM}."
         )
     elif len(classes) == 1 and not (spec.source or source.known_classes):
         remarks.warnings.append(

@@ -13,20 +13,21 @@ from shardmill.sources import splitting
 from shardmill.sources.columns import choose_image_column
 from shardmill.sources.folders import checks, masks, naming, passed_over
 from shardmill.sources.folders.captions import CAPTION, wants_captions, with_captions
+from shardmill.sources.folders.contents import contents_of
 from shardmill.sources.folders.naming import Place
 from shardmill.sources.labels.classes import given_classes
-from shardmill.sources.locate import as_paths, below, is_hidden, require_utf8
+from shardmill.sources.locate import below, folders_of
 from shardmill.sources.source import Part, Source
 from shardmill.sources.splitting import SPLITS, UNLABELLED_SPLITS
 from shardmill.sources.table import find_images, read_table
 from shardmill.spec import Spec
 from shardmill.storage import paths, storage_for
 from shardmill.tables import cells
+from shardmill.tables.cells import Cells, Distinct
 from shardmill.tables.table import Remarks, Table
 from shardmill.tables.text import read_text
-from shardmill.wording import composed, counted, folded, quoted
+from shardmill.wording import counted, folded, quoted
 
-_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 # Tiny ImageNet's labels for its one unsorted split: a name, a class and a box on each line.
 _VAL_ANNOTATIONS = "/val_annotations.txt"
 
@@ -51,25 +52,12 @@ class FolderSource(Source):
 
     def read(self, remarks: Remarks) -> Part:
         folder = self.location
-        images: list[str] = []
-        metadata: list[str] = []
-        skipped: list[str] = []
-        for file in sorted(self.files(), key=lambda file: (composed(file), file)):
-            if is_hidden(file):
-                skipped.append(file)
-            elif is_metadata(file):
-                metadata.append(file)
-            else:
-                (images if self.names.is_image(file) else skipped).append(file)
-        if not images and not metadata:
-            images = [f for f in skipped if self.names.is_rare_image(f) and not is_hidden(f)]
-            skipped = sorted(set(skipped).difference(images))
-        require_utf8(folder, images)
+        images, metadata, skipped = contents_of(folder, self.files(), self.names)
         images = masks.without_masks(self, images)
         if metadata:
             part = find_images(self, _read_metadata(self, metadata, len(images), remarks), remarks)
             part = _with_folder_splits(self, part, remarks)
-        elif images:
+        elif len(images):
             part = self._read_listing(images, skipped, remarks)
         else:
             raise _no_images(folder, skipped)
@@ -84,16 +72,19 @@ class FolderSource(Source):
             )
         return part
 
-    def _read_listing(self, images: list[str], skipped: list[str], remarks: Remarks) -> Part:
-        places = _places(self, images)
+    def _read_listing(self, images: Cells, skipped: list[str], remarks: Remarks) -> Part:
+        folders = Distinct(folders_of(images))
+        places = _places(self, folders.values)
+        is_deep = folders.map(lambda folder: places[folder].is_deep, pa.bool_())
+        deep = images.filter(is_deep)
         if doubt := self._doubt_of_masks(images):
             # That explains whatever is odd about the classes, unless they cannot be had at all.
-            checks.check_classes(self, images, places, Remarks())
+            checks.check_classes(self, deep, places, Remarks())
             remarks.warnings.append(doubt)
         else:
-            checks.check_classes(self, images, places, remarks)
+            checks.check_classes(self, deep, places, remarks)
         checks.warn_of_empty_classes(self, places, remarks)
-        table = _read_layout(self, images, places, remarks)
+        table = _read_layout(self, images, folders, places, remarks)
         others = passed_over.without_clutter(skipped)
         for file in [each for each in others if each.endswith(_VAL_ANNOTATIONS)]:
             if labelled := _with_val_labels(self, table, file, remarks):
@@ -102,10 +93,10 @@ class FolderSource(Source):
         passed_over.warn_of_unread(self, table, others, remarks)
         return _listed(self, table)
 
-    def _doubt_of_masks(self, images: list[str]) -> str | None:
+    def _doubt_of_masks(self, images: Cells) -> str | None:
         if self.spec.has_masks or self.spec.file_columns or not self.has_images:
             return None
-        return masks.doubt_of_masks(self.location, as_paths(images), _declared_classes(self))
+        return masks.doubt_of_masks(self.location, images, _declared_classes(self))
 
 
 class ImageGlobSource(FolderSource):
@@ -146,11 +137,6 @@ def _listed(source: Source, table: Table) -> Part:
     return Part(table, ids, below(source.folder, ids), ["image"], "image")
 
 
-def is_metadata(file: str) -> bool:
-    folder, _, name = file.lower().rpartition("/")
-    return name in _METADATA and (not folder or folder in SPLITS)
-
-
 def _no_images(folder: str, others: list[str]) -> DataError:
     held = f", only {quoted(others)}" if others else ""
     return DataError(f"{folder} holds no images{held}. Give a folder of images, or a manifest.")
@@ -160,8 +146,7 @@ def _declared_classes(source: Source) -> set[str]:
     return {*(given_classes(source.spec, Remarks()) or ()), *source.known_classes}
 
 
-def _places(source: Source, images: Sequence[str]) -> dict[str, Place]:
-    folders = {file.rpartition("/")[0] for file in images}
+def _places(source: Source, folders: Sequence[str]) -> dict[str, Place]:
     places = naming.places(folders, _declared_classes(source), source.split)
     labels = {place.label for place in places.values()} - {""}
     if source.split:
@@ -196,21 +181,21 @@ def _asks_for_label(spec: Spec) -> bool:
 
 
 def _read_layout(
-    source: Source, images: list[str], places: Mapping[str, Place], remarks: Remarks
+    source: Source, images: Cells, folders: Distinct, places: Mapping[str, Place], remarks: Remarks
 ) -> Table:
-    found = [places[file.rpartition("/")[0]] for file in images]
     columns = {"image": images}
     unlabelled = None
     if splits := sorted({place.split for place in places.values()} - {""}):
-        columns["split"] = [place.split for place in found]
+        columns["split"] = folders.map(lambda folder: places[folder].split, images.type)
         labelled = {place.split for place in places.values() if place.label}
-        unlabelled = np.array([place.split not in labelled for place in found])
+        is_bare = folders.map(lambda folder: places[folder].split not in labelled, pa.bool_())
+        unlabelled = cells.to_flags(is_bare)
         remarks.notes.append(f"{source.location}: splits from the folders {quoted(splits)}")
     if any(place.label for place in places.values()):
-        columns["label"] = [place.label for place in found]
+        columns["label"] = folders.map(lambda folder: places[folder].label, images.type)
     return Table(
         source.location,
-        {name: as_paths(each) for name, each in columns.items()},
+        columns,
         typed=True,
         listed=True,
         path_column="image",

@@ -35,19 +35,18 @@ def check_masks_folder(folder: str | None) -> None:
         raise UsageError(f"--masks: there is no folder {folder}. Check the path.")
 
 
-def without_masks(source: Source, images: list[str]) -> list[str]:
+def without_masks(source: Source, images: Cells) -> Cells:
     """Leaves out those of a folder's images that --masks makes masks."""
     if not source.spec.masks:
         return images
     own, masks = real_folder(source.location), real_folder(source.spec.masks)
     if masks.startswith(own):
         inside = masks.removeprefix(own)
-        if others := [file for file in images if not file.startswith(inside)]:
+        if len(others := images.filter(pc.invert(pc.starts_with(images, inside)))):
             return others
     elif not own.startswith(masks):
         return images
-    files = as_paths(images)
-    return list(files.filter(~named_as_masks(files)).to_pylist())
+    return images.filter(~named_as_masks(images))
 
 
 def doubt_of_masks(folder: str, files: Cells, classes: Collection[str]) -> str | None:
