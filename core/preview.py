@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from shardmill.commit.decide import decide, rows_to_write
 from shardmill.commit.job import Job
 from shardmill.commit.journal import settle
-from shardmill.format.class_counts import count_classes, count_objects
+from shardmill.format.class_counts import count_by_split
 from shardmill.format.entries import Entry
 from shardmill.format.losses import count_losses, loss_warnings
 from shardmill.model.fetch import load_rows, unpack
@@ -24,6 +24,7 @@ from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits.assign import assign_splits
 from shardmill.splits.duplicates import digest_rows, handle_duplicates, needs_content
+from shardmill.tables import cells
 from shardmill.tfrecord.framing import FRAME_OVERHEAD
 from shardmill.wording import counted
 from shardmill.write.calls import decode_with
@@ -75,25 +76,24 @@ def preview(manifest: Manifest, spec: Spec, functions: Functions) -> Preview:
     plan = dataclasses.replace(plan, warnings=(*plan.warnings, *_trial_warnings(tried)))
     record_bytes = _record_bytes(manifest, plan, tried)
     names = {number: name for name, number in plan.classes.items()}
-    labels = manifest.rows.select(["label", "label_name", "split", "reason"])
-    labels = labels.filter(pc.is_null(labels["reason"]))
+    has_objects = plan.label_type == "objects"
+    counts = count_by_split(cells.batches(manifest.rows), objects=has_objects)
+
+    def by_name(numbered: Mapping[int, int]) -> dict[str, int]:
+        return {names[number]: numbered[number] for number in sorted(numbered)}
+
     splits = {}
     for name, split in plan.splits.items():
         rows = sum(split.parts)
         size = round(rows * record_bytes)
         by_size = math.ceil(size / (spec.max_shard_size or DEFAULT_FILE_BYTES))
-        own = labels.filter(pc.equal(labels["split"], name))
-        counts = count_classes(own)
-        objects = None
-        if plan.label_type == "objects":
-            objects = {names[number]: count for number, count in count_objects(own).items()}
         splits[name] = SplitPreview(
             rows=rows,
-            classes={names[number]: count for number, count in counts.items()},
+            classes=by_name(counts[name].classes),
             bytes=size,
             files=len(split.parts) if split.is_fixed else min(rows, max(len(split.parts), by_size)),
             files_are_exact=split.is_fixed,
-            objects=objects,
+            objects=by_name(counts[name].objects) if has_objects else None,
         )
     return Preview(plan, splits)
 
@@ -124,7 +124,7 @@ def _try_rows(manifest: Manifest, plan: Plan, functions: Functions) -> list[Entr
     """Makes records of a few rows, spread over the source."""
     usable = np.flatnonzero(pc.is_null(manifest.rows["reason"]).to_numpy())
     chosen = usable[:: math.ceil(len(usable) / _SAMPLED_ROWS) or 1]
-    rows = pa.concat_tables([manifest.rows[:0], *(manifest.rows.slice(at, 1) for at in chosen)])
+    rows = cells.taken(manifest.rows, chosen)
     options = plan.spec.image_settings._replace(export_images=None)
     head = UnitHead("", 0, len(rows), "", None, plan.layout, plan.label_type, plan.compression, 0)
     with _readable(dataclasses.replace(manifest, rows=rows)) as readable:

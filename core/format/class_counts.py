@@ -1,5 +1,9 @@
 """Which classes a row counts for, wherever rows are counted or shown by class."""
 
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,6 +12,30 @@ from numpy.typing import NDArray
 Numbers = NDArray[np.int64]
 
 LABEL_COLUMNS = ["label", "label_name"]
+
+
+@dataclass
+class SplitCounts:
+    """How many of a split's rows have a label, and its rows and objects by class number."""
+
+    labelled: int = 0
+    classes: Counter[int] = field(default_factory=Counter)
+    objects: Counter[int] = field(default_factory=Counter)
+
+
+def count_by_split(batches: Iterable[pa.Table], *, objects: bool = False) -> dict[str, SplitCounts]:
+    """Counts a manifest's rows, but for the rejects. One that has no split yet is of train."""
+    found: dict[str, SplitCounts] = {}
+    for batch in batches:
+        usable = batch.select([*LABEL_COLUMNS, "split"]).filter(pc.is_null(batch["reason"]))
+        splits = pc.fill_null(usable["split"], "train")
+        for split in pc.unique(splits).to_pylist():
+            own = usable.filter(pc.equal(splits, split))
+            counts = found.setdefault(split, SplitCounts())
+            counts.labelled += len(own) - own["label_name"].null_count
+            counts.classes.update(count_classes(own))
+            counts.objects.update(count_objects(own) if objects else {})
+    return dict(sorted(found.items()))
 
 
 def count_classes(rows: pa.Table) -> dict[int, int]:

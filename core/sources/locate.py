@@ -164,7 +164,11 @@ def real_folder(path: str) -> str:
 def below(folder: str, relative: pa.Array | Cells) -> pa.Array | Cells:
     large = pa.large_string()
     start, nothing = pa.scalar(paths.join(folder, ""), large), pa.scalar("", large)
-    return pc.binary_join_element_wise(start, relative.cast(large), nothing)
+
+    def joined(names: pa.Array | Cells) -> pa.Array | Cells:
+        return pc.binary_join_element_wise(start, names.cast(large), nothing)
+
+    return joined(relative) if isinstance(relative, pa.Array) else cells.mapped(joined, relative)
 
 
 def is_hidden(file: str) -> bool:
@@ -213,8 +217,7 @@ def locate(location: str, given: Cells, searches: Sequence[Search], flag: str) -
         )
     search = search or searches[0]
     home = _home_of_absolute_names(search, sample)
-    located = [_locate_chunk(chunk, search, home) for chunk in given.chunks]
-    return pa.chunked_array(located, pa.large_string())
+    return cells.mapped(lambda batch: _locate_chunk(batch.combine_chunks(), search, home), given)
 
 
 def _locate_chunk(given: pa.Array, search: Search, home: str | None) -> pa.Array:

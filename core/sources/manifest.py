@@ -92,13 +92,8 @@ def lay_out(
     for field in fields:
         rows = field.feature.prepare(field, rows)
     rows = rows.drop_columns([name for name in rows.column_names if name.startswith(COLUMN)])
-    prepared = sorted(name for name in rows.column_names if name.startswith(PREPARED))
-    digests = hashing.hash_rows(rows, [*_TELLING_COLUMNS, *prepared])
-    if shown := sorted(name for name in rows.column_names if name.startswith(CELL)):
-        # The user's function reads cells by name, and can tell 1 from "1".
-        columns = repr([(name, str(rows[name].type)) for name in shown])
-        digests ^= hashing.draw(hashing.hash_rows(rows, shown), 0, columns)
-    rows = with_column(rows, "row_digest", pa.array(digests))
+    digests = cells.collected(map(_row_digests, cells.batches(rows)))
+    rows = with_column(rows, "row_digest", digests)
     warnings = [text for key, each in listed.items() for text in each.warnings(key, context)]
     layout = Layout(tuple(fields))
     if copying:
@@ -110,6 +105,16 @@ def lay_out(
         layout=layout,
         warnings=(*manifest.warnings, *dict.fromkeys(warnings)),
     )
+
+
+def _row_digests(rows: pa.Table) -> pa.Array:
+    prepared = sorted(name for name in rows.column_names if name.startswith(PREPARED))
+    digests = hashing.hash_rows(rows, [*_TELLING_COLUMNS, *prepared])
+    if shown := sorted(name for name in rows.column_names if name.startswith(CELL)):
+        # The user's function reads cells by name, and can tell 1 from "1".
+        columns = repr([(name, str(rows[name].type)) for name in shown])
+        digests ^= hashing.draw(hashing.hash_rows(rows, shown), 0, columns)
+    return pa.array(digests)
 
 
 def manifest_of(
@@ -199,13 +204,13 @@ def _may_be_unlabelled(part: Part) -> Flags:
 
 
 def _rows(parts: Parts, spec: Spec, choices: Choices, labels: Labels, remarks: Remarks) -> pa.Table:
-    ids = parts.gather(part.ids.cast(pa.large_string()) for part in parts.each)
+    ids = parts.gather(cells.as_type(part.ids, pa.large_string()) for part in parts.each)
     masks = parts.gather((part.mask_paths for part in parts.each), pa.large_string())
     splits = split_columns.read_splits(parts, spec, remarks)
     train_only = splitting.read_train_only(parts, spec)
     reasons, details = _rejects(ids, masks, labels.faults, parts, spec)
     columns = {
-        "row": pa.chunked_array([np.arange(1, len(part.table) + 1) for part in parts.each]),
+        "row": parts.gather(cells.counting(len(part.table)) for part in parts.each),
         "source": parts.gather(part.split for part in parts.each),
         "id": ids,
         "path": parts.gather(part.paths for part in parts.each),
@@ -267,6 +272,6 @@ def _rejects(
         (cells.to_flags(pc.is_valid(unread)), "bad_value", unread),
     ):
         if faulty.any():
-            reasons = pc.if_else(faulty, reason, reasons)
-            details = pc.if_else(faulty, detail, details)
+            reasons = cells.replaced(reasons, faulty, reason)
+            details = cells.replaced(details, faulty, detail)
     return reasons, details

@@ -60,7 +60,9 @@ def named_columns(options: SplitOptions) -> Iterator[tuple[str, str]]:
 def read_groups(parts: Parts, options: SplitOptions) -> Cells:
     columns = [parts.text(name) for name in options.group]
     if len(columns) > 1:
-        return pc.binary_join_element_wise(*columns, GROUP_SEPARATOR)
+        return cells.mapped(
+            lambda *each: pc.binary_join_element_wise(*each, GROUP_SEPARATOR), *columns
+        )
     return columns[0] if columns else cells.repeated(None, len(parts), pa.string())
 
 

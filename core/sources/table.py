@@ -186,20 +186,25 @@ def _render_template(table: Table, template: str) -> tuple[Cells, list[str]]:
         parsed = list(string.Formatter().parse(template))
     except ValueError as error:
         raise UsageError(f"--image-template {template!r}: {error}. Pair the braces.") from None
-    pieces: list[str | Cells] = []
-    used = []
-    for literal, field, format_spec, _ in parsed:
-        pieces.append(literal)
+    columns, used = [], []
+    for _, field, format_spec, _ in parsed:
         if field is not None:
             name, values = _field(table, field)
             used.append(name)
-            values = _formatted(table, values, format_spec) if format_spec else values
-            pieces.append(pc.if_else(pc.equal(values, ""), None, values))
+            columns.append(_formatted(table, values, format_spec) if format_spec else values)
     if not used:
         raise UsageError(
             f"--image-template {template!r} names no column. Put one in braces: '{{id}}.jpg'."
         )
-    return pc.fill_null(pc.binary_join_element_wise(*pieces, ""), ""), used
+
+    def render(*batches: Cells) -> Cells:
+        filled = (pc.if_else(pc.equal(each, ""), None, each) for each in batches)
+        pieces: list[str | Cells] = []
+        for literal, field, _, _ in parsed:
+            pieces += [literal] if field is None else [literal, next(filled)]
+        return pc.fill_null(pc.binary_join_element_wise(*pieces, ""), "")
+
+    return cells.mapped(render, *columns), used
 
 
 def _field(table: Table, field: str) -> tuple[str, Cells]:
@@ -210,7 +215,8 @@ def _field(table: Table, field: str) -> tuple[str, Cells]:
     name = table.require(column, "--image-template")
     if part not in _PARTS:
         raise UsageError(f"--image-template: a path has no part {part!r}. {suggest(part, _PARTS)}")
-    return name, pc.replace_substring_regex(table.text(name), _PARTS[part], "")
+    cut = functools.partial(pc.replace_substring_regex, pattern=_PARTS[part], replacement="")
+    return name, cells.mapped(cut, table.text(name))
 
 
 def _formatted(table: Table, values: Cells, format_spec: str) -> Cells:

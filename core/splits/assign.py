@@ -1,7 +1,8 @@
 """Gives every row its split and fold."""
 
 import dataclasses
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -14,16 +15,17 @@ from shardmill.model.rows import GROUP_SEPARATOR, with_column
 from shardmill.sources.inheriting import with_inherited_splits
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
+from shardmill.splits import links
 from shardmill.splits.balancing import deal_by_classes
-from shardmill.splits.dealing import Values, deal, tally
+from shardmill.splits.dealing import Values, deal, narrowest, tally
 from shardmill.splits.known import IS_PINNED, pin_known_rows
+from shardmill.splits.links import Codes
+from shardmill.tables import cells
+from shardmill.tables.cells import Cells, Flags
 from shardmill.wording import counted, first_few
 
 # Raise this with any change that moves a row.
 ALGORITHM_VERSION = 1
-
-# A number per row, from 0. Rows with the same number are linked; -1 links nothing.
-Codes = Values
 
 _COLUMNS = ["id", "source", "stratum", "group", "split", "fold", "train_only", "digest"]
 _COLUMNS += LABEL_COLUMNS
@@ -41,10 +43,12 @@ def assign_splits(manifest: Manifest, spec: Spec) -> Manifest:
         return manifest
     spec = with_inherited_splits(spec)
     manifest = pin_known_rows(manifest, spec)
-    usable = pc.is_null(manifest.rows["reason"]).to_numpy()
-    rows = manifest.rows if usable.all() else manifest.rows.filter(usable)
-    if not len(rows):
+    usable = cells.marked(pc.is_null, manifest.rows["reason"])
+    if not usable.any():
         return manifest
+    wanted = [*_COLUMNS, "path", "mask_path", IS_PINNED]
+    rows = manifest.rows.select([name for name in wanted if name in manifest.rows.column_names])
+    rows = cells.kept(rows, usable)
     board = _Board(rows, manifest, spec)
     board.gather_duplicates()
     board.follow_fixed_rows()
@@ -56,13 +60,15 @@ def assign_splits(manifest: Manifest, spec: Spec) -> Manifest:
     warnings += board.check_copies(splits)
     warnings += board.check_coverage(names, splits, manifest)
 
-    def spread(values: Values) -> pa.Array:
-        everywhere = np.full(len(usable), -1, np.int32)
+    def spread(values: Values) -> Iterator[pa.Array]:
+        everywhere = np.full(len(usable), -1, values.dtype)
         everywhere[usable] = values[: len(rows)]
-        return pa.array(everywhere, mask=everywhere < 0)
+        for span in cells.spans(len(usable)):
+            yield pa.array(everywhere[span], pa.int32(), mask=everywhere[span] < 0)
 
-    assigned = with_column(manifest.rows, "split", pa.array(names).take(spread(splits)))
-    assigned = with_column(assigned, "fold", spread(board.folds))
+    named = cells.collected(map(pa.array(names).take, spread(splits)))
+    assigned = with_column(manifest.rows, "split", named)
+    assigned = with_column(assigned, "fold", cells.collected(spread(board.folds)))
     return dataclasses.replace(manifest, rows=assigned, warnings=(*manifest.warnings, *warnings))
 
 
@@ -73,63 +79,60 @@ def dealt_splits(spec: Spec) -> list[str]:
 
 
 class _Board:
-    """The rows to place, followed by the published ones. A row of any fold is in train here."""
+    """The rows to place, followed by the published ones. A row of any fold is in train here.
+
+    What it holds of each row is the limit on rows, so every array is as narrow as can be.
+    """
 
     def __init__(self, rows: pa.Table, manifest: Manifest, spec: Spec) -> None:
         self.spec, self.new_count = spec, len(rows)
-        self.table = table = rows.select([n for n in _COLUMNS if n in rows.column_names])
-        if manifest.published:
-            known = manifest.published.records(_COLUMNS)
-            self.table = table = pa.concat_tables([table, known], promote_options="permissive")
+        self.table = table = _with_published(rows, manifest, spec)
         self.pinned = np.zeros(len(table), bool)
         if IS_PINNED in rows.column_names:
             self.pinned[: len(rows)] = rows[IS_PINNED].to_numpy()
-        self.fixed = self.pinned | (np.arange(len(table)) >= len(rows))
+        self.fixed = self.pinned.copy()
+        self.fixed[len(rows) :] = True
 
-        given, given_names = sorted_codes(table["split"].fill_null("train"))
+        self.folds = _folds_of(table["fold"], spec)
+        given, given_names = _narrow_codes(table["split"])
         self.names = list(dict.fromkeys(["train", *spec.splits, *given_names]))
-        self.splits = np.array([self.names.index(name) for name in given_names], np.int32)[given]
-        self.folds = table["fold"].fill_null(-1).to_numpy().copy()
+        numbers = [*map(self.names.index, given_names), 0]  # the last is for null
+        self.splits = np.array(numbers, narrowest(len(self.names)))[given]
         self.splits[self.fixed & (self.folds >= 0)] = 0
-        strata, self.stratum_names = sorted_codes(table["stratum"])
-        self.strata = strata + 1  # 0 is for a row that has none
+        self.strata, self.stratum_names = _narrow_codes(table["stratum"])
+        self.strata += 1  # 0 is for a row that has none
 
-        id_hashes = hashing.hash_rows(table, ["source", "id"])
-        self.luck = hashing.draw(id_hashes, spec.seed, "split")
-        self.groups = _group_columns(table["group"], len(spec.group))
-        self.group_codes = [_text_codes(column) for column in self.groups]
         # Such as a competition's test set: no score on it can be flattered, and nobody can mend it.
-        self.unscored = (self.splits != 0) & pc.not_equal(table["source"], "").to_numpy()
-        self.unscored &= pc.is_null(table["label_name"]).to_numpy()
-        self.unscored[: len(rows)] &= pc.is_null(rows["mask_path"]).to_numpy()
-        self.group_links = [np.where(self.unscored, -1, codes) for codes in self.group_codes]
-        self.path_links = np.full(len(table), -1, np.int32)
-        if manifest.blobs.has_files:
-            self.path_links[: len(rows)] = _hash_codes(hashing.hash_rows(rows, ["path"]))
-        every_link = [*self.group_links, self.path_links]
-        if manifest.published:
-            every_link.append(_hash_codes(id_hashes))
+        self.unscored = (self.splits != 0) & ~cells.is_empty(table["source"])
+        if self.unscored.any():
+            self.unscored &= cells.marked(pc.is_null, table["label_name"])
+            self.unscored[: len(rows)] &= cells.marked(pc.is_null, rows["mask_path"])
+        self.repeated_paths = _repeated(rows, ["path"]) if manifest.blobs.has_files else None
+        self.groups = _group_columns(table["group"], len(spec.group))
+        self.group_codes = [links.equal_texts(column) for column in self.groups]
         self.copies = _copies(table, manifest, spec)
-        if self.copies is not None:
-            every_link.append(self.copies)
+        every_link = [*map(self._scored, self.group_codes), self.repeated_paths, self.copies]
+        if manifest.published:
+            every_link.append(_repeated(table, ["source", "id"]))
         if manifest.label_type == "objects":
             photos = pc.extract_regex(table["id"], _ROBOFLOW_COPY)
-            every_link.append(_text_codes(pc.struct_field(photos, "photo")))
+            every_link.append(links.equal_texts(pc.struct_field(photos, "photo")))
         self.by_classes = manifest.label_type == "objects" and not spec.stratify
-        self.sets = _connect(len(table), every_link)
+        self.sets = links.connect(len(table), [each for each in every_link if each is not None])
 
-        train_only = table["train_only"].fill_null(False).to_numpy()
+        train_only = cells.to_flags(table["train_only"])
         self.splits[train_only & ~self.fixed] = 0
-        self.train_only = np.isin(self.sets, self.sets[train_only])
+        self.train_only = links.linked_to(self.sets, train_only)
         self.open = (self.splits == 0) & ~self.fixed & ~self.train_only
+        self._luck = np.empty(0, np.uint64)
 
     def gather_duplicates(self) -> None:
         """Where the source puts copies in several splits, moves them to the held-out one."""
         if (copies := self.copies) is None:
             return
-        by_name = np.argsort(np.argsort(self.names))[self.splits]
+        by_name = np.argsort(np.argsort(self.names)).astype(self.splits.dtype)[self.splits]
         keys = self.folds, by_name, self.splits == 0, ~self.train_only, self.pinned, ~self.fixed
-        leader = _first_by(copies, keys)
+        leader = links.first_by(copies, keys)
         moved = (copies >= 0) & ~self.fixed
         self.splits[moved] = self.splits[leader[moved]]
         self.folds[moved] = self.folds[leader[moved]]
@@ -142,7 +145,7 @@ class _Board:
     def follow_fixed_rows(self) -> None:
         if not self.fixed.any():
             return
-        leader = _first_by(self.sets, (~self.fixed,))
+        leader = links.first_by(self.sets, [~self.fixed])
         follows = self.open & self.fixed[leader]
         if self.spec.splits or not self.spec.split_column:
             self.splits[follows] = self.splits[leader[follows]]
@@ -157,7 +160,7 @@ class _Board:
         if fractions:
             codes = np.array([self.names.index(name) for name in sorted(fractions)])
             shares = np.array([fractions[name] for name in sorted(fractions)])
-            self._deal(self.splits, codes, shares, self.luck)
+            self._deal(self.splits, codes, shares)
         self.open &= self.splits == 0
 
     def deal_folds(self) -> None:
@@ -166,14 +169,17 @@ class _Board:
         if count := self.spec.folds:
             # A row that is known to be in train may never have had a fold.
             lacking = ~has_no_fold & (self.folds < 0)
-            self.open |= lacking & np.isin(self.sets, self.sets[lacking & self.pinned])
-            luck = hashing.draw(self.luck, self.spec.seed, "fold")
-            self._deal(self.folds, np.arange(count), np.ones(count), luck)
+            self.open |= lacking & links.linked_to(self.sets, lacking & self.pinned)
+            self._draw_luck()
+            self._luck = hashing.draw(self._luck, self.spec.seed, "fold")
+            self._deal(self.folds, np.arange(count), np.ones(count))
+        self._luck = self._luck[:0].copy()
 
     def final_splits(self) -> tuple[list[str], Values]:
         """Turns folds into splits of their own, or into train and val."""
-        names, splits = list(self.names), self.splits.copy()
         folds = np.unique(self.folds[self.folds >= 0]).tolist()
+        names = list(self.names)
+        splits = self.splits.astype(narrowest(len(names) + len(folds)))
         val_fold = self.spec.val_fold
         if self.spec.fold_column and val_fold is not None and val_fold not in folds:
             raise UsageError(f"--val-fold is {val_fold}, but the folds are {first_few(folds, 20)}.")
@@ -187,15 +193,14 @@ class _Board:
     def check_groups(self, names: list[str], splits: Values) -> list[str]:
         """Refuses a group that the source itself divides, unless only unscored rows do."""
         warnings = []
-        each_column = zip(
-            self.spec.group, self.groups, self.group_codes, self.group_links, strict=True
-        )
-        for name, column, codes, links in each_column:
-            if len(rows := _divided(links, splits)):
-                places = sorted(names[split] for split in set(splits[links == links[rows[0]]]))
-                values = first_few(map(repr, pc.unique(column.take(rows)).to_pylist()))
+        for name, column, codes in zip(self.spec.group, self.groups, self.group_codes, strict=True):
+            scored = self._scored(codes)
+            if (astray := links.divided(scored, splits)).any():
+                first_group = scored == scored[astray.argmax()]
+                places = sorted(names[split] for split in np.unique(splits[first_group]))
+                values = first_few(map(repr, _distinct(column, astray)))
                 where = f"in more than one split (the first is in {' and '.join(places)})"
-                if self.pinned[links == links[rows[0]]].any():
+                if self.pinned[first_group].any():
                     raise DataError(
                         f"--group {name}: known rows keep their splits, which leaves {values} "
                         f"{where}. Take the rows that must move out of the source for one run, or "
@@ -211,10 +216,10 @@ class _Board:
                 )
             if not self.unscored.any():
                 continue
-            shared = self.unscored & np.isin(codes, codes[_divided(codes, splits)])
+            shared = self.unscored & links.linked_to(codes, links.divided(codes, splits))
             if shared.any():
-                values = first_few(map(repr, pc.unique(column.filter(shared)).to_pylist()))
-                sources = first_few(pc.unique(self.table["source"].filter(shared)).to_pylist())
+                values = first_few(map(repr, _distinct(column, shared)))
+                sources = first_few(_distinct(self.table["source"], shared))
                 warnings.append(
                     f"--group {name}: the unlabelled --source {sources} shares {values} with "
                     f"other splits, in {counted(shared.sum(), 'row')}. Those rows stay where they "
@@ -224,28 +229,27 @@ class _Board:
 
     def check_repeats(self, splits: Values) -> list[str]:
         """Warns of images that are named twice."""
-        paths = self.path_links[: self.new_count]
-        repeats = np.flatnonzero((paths >= 0) & (np.bincount(paths + 1)[paths + 1] > 1))
-        if not len(repeats):
+        if (paths := self.repeated_paths) is None:
             return []
-        ids = first_few(pc.unique(self.table["id"].take(repeats)).to_pylist())
+        repeats = paths >= 0
+        ids = first_few(_distinct(self.table["id"][: self.new_count], repeats))
         outcome = "Each image's rows stay in one split."
-        if len(_divided(paths, splits[: self.new_count])):
+        if links.divided(paths, splits).any():
             outcome = "The source puts some in different splits; --duplicates together moves them."
         return [
-            f"{counted(len(repeats), 'row')} name an image that another names: {ids}. {outcome}"
+            f"{counted(repeats.sum(), 'row')} name an image that another names: {ids}. {outcome}"
         ]
 
     def check_copies(self, splits: Values) -> list[str]:
         """Warns of this run's rows that were to stay together with their copies, and cannot."""
         if (copies := self.copies) is None:
             return []
-        apart = np.flatnonzero(np.isin(copies, copies[_divided(copies, splits)])[: self.new_count])
-        if not len(apart):
+        apart = links.linked_to(copies, links.divided(copies, splits))[: self.new_count]
+        if not apart.any():
             return []
-        ids = first_few(self.table["id"].take(apart).to_pylist())
+        ids = first_few(cells.kept(self.table.select(["id"])[: len(apart)], apart)[0].to_pylist())
         return [
-            f"Known rows keep their splits, so copies of {counted(len(apart), 'row')} stay in "
+            f"Known rows keep their splits, so copies of {counted(apart.sum(), 'row')} stay in "
             f"other splits: {ids}. To take them out, build with drop in place of together, and "
             "with --overwrite and --splits-from."
         ]
@@ -254,22 +258,20 @@ class _Board:
         """Warns of splits that are empty, and of classes that do not reach them all."""
         if not (wanted := dealt_splits(self.spec)):
             return []
-        rows = np.bincount(splits, minlength=len(names))
+        by_stratum = tally(splits, self.strata, (len(names), len(self.stratum_names) + 1))
+        rows = by_stratum.sum(axis=1)
         filled = [name for name in wanted if name in names and rows[names.index(name)]]
         warnings = []
         if empty := [name for name in wanted if name not in filled]:
             parts = "groups" if self.spec.group else "rows"
             warnings.append(f"There are too few {parts} to fill {first_few(empty)}.")
-        if manifest.label_type in ("multi", "vector", "objects") and not self.spec.stratify:
+        if _has_several_classes(manifest, self.spec):
             # Their strata are sets of classes, or one class of several, which nobody asks about.
-            positions, numbers = memberships(self.table)
-            present, codes = np.unique(numbers, return_inverse=True)
+            present, counts = self._class_counts(splits, len(names))
             name_of = {number: name for name, number in manifest.classes.items()}
             kinds = [name_of.get(number, str(number)) for number in present.tolist()]
-            counts = tally(splits[positions], codes, (len(names), len(kinds)))
         else:
-            kinds = self.stratum_names
-            counts = tally(splits, self.strata, (len(names), len(kinds) + 1))[:, 1:]
+            kinds, counts = self.stratum_names, by_stratum[:, 1:]
         reached, sizes = counts[[names.index(name) for name in filled]], counts.sum(axis=0)
         if rare := np.flatnonzero(~reached.all(axis=0)).tolist():
             noun = self.spec.stratify or ("label" if manifest.label_type == "float" else "class")
@@ -277,22 +279,46 @@ class _Board:
             warnings.append(f"Too rare to reach every split: {noun} {first_few(listed, 20)}.")
         return warnings
 
-    def _deal(self, places: Values, codes: Values, fractions: Values, luck: Values) -> None:
+    def _class_counts(self, splits: Values, split_count: int) -> tuple[Values, Values]:
+        """The classes that any row has, and each split's rows of each."""
+        batches = (np.unique(memberships(batch)[1]) for batch in cells.batches(self.table))
+        present = functools.reduce(np.union1d, batches)
+        counts = np.zeros((split_count, len(present)), np.int64)
+        for span in cells.spans(len(splits)):
+            positions, numbers = memberships(self.table[span])
+            np.add.at(counts, (splits[span][positions], np.searchsorted(present, numbers)), 1)
+        return present, counts
+
+    def _scored(self, codes: Codes) -> Codes:
+        return np.where(self.unscored, -1, codes) if self.unscored.any() else codes
+
+    def _draw_luck(self) -> None:
+        """Only as far as rows are open, which the published ones seldom are."""
+        count = len(self.open) if self.open[self.new_count :].any() else self.new_count
+        if self.open.any() and len(self._luck) < count:
+            hashes = cells.hashes(self.table[:count], ["source", "id"])
+            self._luck = hashing.draw(hashes, self.spec.seed, "split")
+
+    def _deal(self, places: Values, codes: Values, fractions: Values) -> None:
         """Sets `places` of the open rows to one of `codes`."""
         if not self.open.any():
             return
-        settled = ~self.open & ~self.train_only & np.isin(places, codes)
-        order = np.argsort(codes)
-        positions = order[np.searchsorted(codes[order], places[settled])]
-        sets, luck = self.sets[self.open], luck[self.open]
+        self._draw_luck()
+        position_of = np.full(max(places.max(), codes.max()) + 2, -1, places.dtype)  # and of -1
+        position_of[codes] = np.arange(len(codes))
+        settled = ~self.open & ~self.train_only & (position_of >= 0)[places]
+        positions = position_of[places[settled]]
+        count = len(self._luck)
+        is_open, sets = self.open[:count], self.sets[:count]
         if self.by_classes:
             members, classes, held = self._classes(settled, positions, len(codes))
-            chosen = deal_by_classes(members, classes, sets, luck, held, fractions)
+            luck = self._luck[is_open]
+            chosen = deal_by_classes(members, classes, sets[is_open], luck, held, fractions)
         else:
             shape = len(codes), len(self.stratum_names) + 1
             held = tally(positions, self.strata[settled], shape)
-            chosen = deal(self.strata[self.open], sets, luck, held, fractions)
-        places[self.open] = codes[chosen]
+            chosen = deal(is_open, self.strata[:count], sets, self._luck, held, fractions)
+        places[self.open] = codes.astype(places.dtype)[chosen]
 
     def _classes(self, settled: Values, positions: Values, count: int) -> tuple[Values, ...]:
         """The open rows' classes, and those that each split holds."""
@@ -309,71 +335,69 @@ class _Board:
         return (np.cumsum(self.open) - 1)[members[is_open]], classes[is_open], held
 
 
+def _has_several_classes(manifest: Manifest, spec: Spec) -> bool:
+    return manifest.label_type in ("multi", "vector", "objects") and not spec.stratify
+
+
+def _with_published(rows: pa.Table, manifest: Manifest, spec: Spec) -> pa.Table:
+    unused = set() if _has_several_classes(manifest, spec) else {"label"}
+    unused |= set() if "together" in (spec.duplicates, spec.near_duplicates) else {"digest"}
+    columns = [name for name in _COLUMNS if name not in unused]
+    table = rows.select([name for name in columns if name in rows.column_names])
+    if not manifest.published:
+        return table
+    known = manifest.published.records(columns)
+    return pa.concat_tables([table, known], promote_options="permissive")
+
+
+def _folds_of(given: Cells, spec: Spec) -> Values:
+    folds = np.empty(len(given), narrowest(max(pc.max(given).as_py() or 0, spec.folds or 0)))
+    for span in cells.spans(len(given)):
+        folds[span] = given[span].fill_null(-1).to_numpy()
+    return folds
+
+
+def _repeated(table: pa.Table, columns: list[str]) -> Codes | None:
+    """Links the rows that agree in the columns, if any do. The others have -1."""
+    codes = links.equal_rows(table, columns)
+    repeats = links.repeats(codes)
+    return np.where(repeats, codes, -1) if repeats.any() else None
+
+
 def _copies(table: pa.Table, manifest: Manifest, spec: Spec) -> Codes | None:
     """Links the copies that are to stay together, if any are."""
     if spec.near_duplicates == "together" and manifest.likeness:
-        return _text_codes(manifest.likeness.leaders_of(table["digest"]))
-    return _text_codes(table["digest"]) if spec.duplicates == "together" else None
+        return links.equal_texts(manifest.likeness.leaders_of(table["digest"]))
+    return links.equal_texts(table["digest"]) if spec.duplicates == "together" else None
 
 
-def _first_by(codes: Values, keys: tuple[Values, ...]) -> Values:
-    """For each row, the row with its code that sorts first by `keys` (the last key leads)."""
-    order = np.lexsort((*keys, codes))
-    return np.asarray(order[np.searchsorted(codes[order], codes)])
-
-
-def sorted_codes(cells: pa.ChunkedArray) -> tuple[Codes, list[str]]:
+def sorted_codes(texts: Cells) -> tuple[Codes, list[str]]:
     """Numbers the distinct values in sorted order, and lists them. Null is -1."""
-    values = pc.unique(cells).drop_null().sort()
-    return pc.index_in(cells, values).fill_null(-1).to_numpy().copy(), values.to_pylist()
+    codes, values = _narrow_codes(texts)
+    return codes.astype(np.int32), values
 
 
-def _text_codes(cells: pa.ChunkedArray) -> Codes:
-    """Links equal values, but not empty ones."""
-    values = pc.unique(cells).drop_null()
-    values = values.filter(pc.not_equal(values, ""))
-    return np.asarray(pc.index_in(cells, values).fill_null(-1).to_numpy())
+def _narrow_codes(texts: Cells) -> tuple[Values, list[str]]:
+    values = pc.unique(texts).drop_null().sort()
+    positions = pc.index_in(texts, values)
+    codes = np.empty(len(texts), narrowest(len(values)))
+    for span in cells.spans(len(texts)):
+        codes[span] = positions[span].fill_null(-1).to_numpy()
+    return codes, values.to_pylist()
 
 
-def _hash_codes(hashes: Values) -> Codes:
-    return np.unique(hashes, return_inverse=True)[1].astype(np.int32)
+def _distinct(column: Cells, chosen: Flags) -> list[str]:
+    values: list[str] = pc.unique(cells.kept(pa.table([column], [""]), chosen)[0]).to_pylist()
+    return values
 
 
-def _group_columns(groups: pa.ChunkedArray, count: int) -> list[pa.ChunkedArray]:
+def _group_columns(groups: Cells, count: int) -> list[Cells]:
     """Takes `group` apart into the values of its `count` columns."""
     if count <= 1:
         return [groups] * count
-    parts = pc.split_pattern(groups, GROUP_SEPARATOR, max_splits=count - 1)
-    return [pc.list_element(parts, position) for position in range(count)]
 
+    def cut(batch: Cells) -> list[Cells]:
+        parts = pc.split_pattern(batch, GROUP_SEPARATOR, max_splits=count - 1)
+        return [pc.list_element(parts, position) for position in range(count)]
 
-def _connect(row_count: int, links: Iterable[Codes]) -> Codes:
-    """Gives each row the position of the first row that any chain of links leads to."""
-    edges = [_edges(codes) for codes in links]
-    sets = np.arange(row_count, dtype=np.int32)
-    settled = False
-    while not settled:
-        settled = True
-        for rows, firsts in edges:
-            ours, theirs = sets[rows], sets[firsts]
-            if (ours != theirs).any():
-                settled = False
-                np.minimum.at(sets, np.maximum(ours, theirs), np.minimum(ours, theirs))
-                while ((roots := sets[sets]) != sets).any():
-                    sets = roots
-    return sets
-
-
-def _divided(codes: Codes, places: Codes) -> Codes:
-    """Returns the rows whose place differs from that of the first row they are linked to."""
-    rows, firsts = _edges(codes)
-    return np.asarray(rows[places[rows] != places[firsts]])
-
-
-def _edges(codes: Codes) -> tuple[Codes, Codes]:
-    """Pairs each linked row, other than the first, with that first one."""
-    rows = np.flatnonzero(codes >= 0).astype(np.int32)
-    first_of_code = np.full(codes.max(initial=0) + 1, len(codes), np.int32)
-    np.minimum.at(first_of_code, codes[rows], rows)
-    firsts = first_of_code[codes[rows]]
-    return rows[rows != firsts], firsts[rows != firsts]
+    return cells.from_batches(map(cut, cells.batches(groups)))

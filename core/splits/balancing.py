@@ -24,7 +24,7 @@ def deal_by_classes(
         held: how many rows each split already has of each class and then, last, in all.
     """
     fractions, width = fractions / fractions.sum(), held.shape[1]
-    group_of_row = number_by_luck(sets, luck)
+    group_of_row = number_by_luck(sets, luck, np.ones(len(sets), np.bool_))
     # Each row is also of the last class, whose balance is that of the splits' sizes.
     owners = np.concatenate([group_of_row[members], group_of_row])
     classes = np.concatenate([classes, np.full(len(sets), width - 1)])
@@ -33,10 +33,10 @@ def deal_by_classes(
     splits = _rarest_first(groups, np.outer(fractions, totals) - held, fractions)
 
     counts = held.astype(float)
-    np.add.at(counts, (splits[groups.owners], groups.strata), groups.sizes)
+    np.add.at(counts, (groups.of_cells(splits), groups.strata), groups.sizes)
     balance = Balance(groups, counts, totals, fractions, sizes_from=width - 1)
     balance.tolerance = _ROUNDING
-    weights = groups.total(groups.sizes**2 * balance.weights[groups.strata])
+    weights = balance.group_weights()
     balance.improve(weighty_and_drawn(np.argsort(-weights, kind="stable"), _SWAPPED), splits)
     return np.asarray(splits[group_of_row])
 
@@ -48,7 +48,8 @@ def _rarest_first(groups: Groups, lacking: Values, fractions: Values) -> Values:
     or the commonest would drift apart before their turn.
     """
     width, starts = lacking.shape[1], groups.starts.tolist()
-    strata, sizes, owners = groups.strata.tolist(), groups.sizes.tolist(), groups.owners
+    strata, sizes = groups.strata.tolist(), groups.sizes.tolist()
+    owners = groups.of_cells(np.arange(len(groups)))
     # The larger groups of a class come first: the smaller can then make up for their lumps.
     by_class = np.lexsort((-groups.sizes, groups.strata))
     bounds = np.searchsorted(groups.strata[by_class], np.arange(width + 1))

@@ -6,12 +6,14 @@ the cost. Nothing here multiplies matrices: BLAS rounds differently from machine
 """
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
+
+from shardmill.tables.cells import Flags, spans
 
 Values = NDArray[Any]
 
@@ -25,8 +27,10 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _SIZE_TOLERANCE = 0.001
 
 
-def deal(strata: Values, sets: Values, luck: Values, counts: Values, fractions: Values) -> Values:
-    """Returns each row's split, as an index into `fractions`.
+def deal(
+    chosen: Flags, strata: Values, sets: Values, luck: Values, counts: Values, fractions: Values
+) -> Values:
+    """Returns each chosen row's split, as an index into `fractions`.
 
     Args:
         strata: each row's stratum, from 0.
@@ -36,26 +40,46 @@ def deal(strata: Values, sets: Values, luck: Values, counts: Values, fractions: 
     """
     fractions = fractions / fractions.sum()
     counts = counts.astype(np.int64)
-    splits = np.empty(len(strata), np.int32)
-    grouped = np.bincount(sets)[sets] > 1
+    splits = np.empty(len(strata), narrowest(len(fractions)))
+    grouped = chosen & _have_company(sets, chosen)
     if grouped.any():
         # Sets go first: the single rows can then make up for their lumps.
-        splits[grouped] = _deal_groups(
-            strata[grouped], sets[grouped], luck[grouped], counts, fractions
-        )
+        groups = number_by_luck(sets, luck, grouped)
+        splits[grouped] = _deal_groups(strata[grouped], groups, counts, fractions)
         counts += tally(splits[grouped], strata[grouped], counts.shape)
-    splits[~grouped] = _deal_singles(strata[~grouped], luck[~grouped], counts, fractions)
-    return splits
+        del groups
+    single = chosen & ~grouped
+    splits[single] = _deal_singles(strata[single], luck[single], counts, fractions)
+    return np.asarray(splits[chosen])
+
+
+def narrowest(largest: int) -> np.dtype[Any]:
+    """The smallest type that holds -1 and the numbers up to `largest`."""
+    return np.min_scalar_type(-int(largest) - 1)
 
 
 def tally(splits: Values, strata: Values, shape: tuple[int, ...]) -> Values:
     """Counts the rows of each split and stratum."""
-    cells = splits.astype(np.int64) * shape[1] + strata
-    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+    counts = np.zeros(shape[0] * shape[1], np.int64)
+    for span in spans(len(splits)):
+        np.add.at(counts, splits[span].astype(np.int64) * shape[1] + strata[span], 1)
+    return counts.reshape(shape)
+
+
+def _sizes(strata: Values, count: int) -> Values:
+    """Like `bincount`, which would first widen them all to 64 bits."""
+    return np.asarray(tally(np.zeros(len(strata), np.int8), strata, (1, count))[0])
+
+
+def _have_company(sets: Values, chosen: Flags) -> Flags:
+    """Marks the rows in whose sets several are chosen."""
+    sizes = np.zeros(sets.max() + 1, np.int32)
+    np.add.at(sizes, sets[chosen], np.int32(1))
+    return np.asarray((sizes > 1)[sets])
 
 
 def _deal_singles(strata: Values, luck: Values, counts: Values, fractions: Values) -> Values:
-    sizes = np.bincount(strata, minlength=counts.shape[1])
+    sizes = _sizes(strata, counts.shape[1])
     shares = np.zeros((len(sizes), len(fractions)), np.int64)
     # What rounding has cost each split so far; it decides who gets a stratum's odd rows.
     owed = fractions * counts.sum() - counts.sum(axis=1)
@@ -69,8 +93,8 @@ def _deal_singles(strata: Values, luck: Values, counts: Values, fractions: Value
         share[winners] += 1
         owed[winners] -= 1
         shares[stratum] = share
-    splits = np.empty(len(strata), np.int32)
-    in_turn = np.tile(np.arange(len(fractions), dtype=np.int32), len(sizes))
+    splits = np.empty(len(strata), narrowest(len(fractions)))
+    in_turn = np.tile(np.arange(len(fractions), dtype=splits.dtype), len(sizes))
     splits[np.lexsort((luck, strata))] = np.repeat(in_turn, shares.ravel())
     return splits
 
@@ -97,59 +121,90 @@ class Groups:
     @classmethod
     def of(cls, groups: Values, strata: Values, stratum_count: int) -> "Groups":
         """Takes each row's group and stratum, both from 0."""
-        cells, sizes = np.unique(groups * stratum_count + strata, return_counts=True)
-        owners = cells // stratum_count
-        return cls(np.searchsorted(owners, np.arange(owners[-1] + 2)), cells % stratum_count, sizes)
+        cells = groups.astype(narrowest((int(groups.max()) + 1) * stratum_count))
+        cells *= stratum_count
+        cells += strata
+        cells.sort()
+        bounds = _run_bounds(cells)
+        cells = cells[bounds[:-1]]
+        own_strata = (cells % stratum_count).astype(narrowest(stratum_count))
+        cells //= stratum_count
+        return cls(_run_bounds(cells), own_strata, np.diff(bounds))
 
-    @cached_property
-    def owners(self) -> Values:
-        """Each cell's group."""
-        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def of_cells(self, values: Values) -> Values:
+        """Spreads a value per group to a value per cell."""
+        return np.repeat(values, np.diff(self.starts))
 
     def cells(self, group: int) -> slice:
         return slice(self.starts[group], self.starts[group + 1])
 
-    def total(self, values: Values) -> Values:
-        """Adds up a value per cell to a value per group."""
-        return np.add.reduceat(values, self.starts[:-1])
+    def total(self, value_of: Callable[[Values, Values], Values], kind: DTypeLike) -> Values:
+        """Adds up a value per cell, made from its size and stratum, to a value per group."""
+        totals = np.empty(len(self), kind)
+        for span in spans(len(self)):
+            own = slice(self.starts[span.start], self.starts[span.stop])
+            values = value_of(self.sizes[own].astype(np.int64), self.strata[own])
+            totals[span] = np.add.reduceat(values, self.starts[span] - own.start)
+        return totals
 
 
-def _deal_groups(
-    strata: Values, sets: Values, luck: Values, held: Values, fractions: Values
-) -> Values:
-    """Returns each row's split. The arguments are those of `deal`."""
-    group_of_row = number_by_luck(sets, luck)
-    stratum_count = held.shape[1]
-    groups = Groups.of(group_of_row, strata, stratum_count)
-    starts, owners, cell_sizes = groups.starts, groups.owners, groups.sizes
-    totals = held.sum(axis=0) + np.bincount(strata, minlength=stratum_count)
+def _run_bounds(values: Values) -> Values:
+    """Where each run of equal values starts, and where the last one ends."""
+    is_bound = np.ones(len(values) + 1, np.bool_)
+    np.not_equal(values[1:], values[:-1], out=is_bound[1:-1])
+    return np.arange(len(is_bound), dtype=narrowest(len(values)))[is_bound]
+
+
+def _deal_groups(strata: Values, group_of_row: Values, held: Values, fractions: Values) -> Values:
+    """Returns each row's split. The groups are numbered by luck."""
+    groups = Groups.of(group_of_row, strata, held.shape[1])
+    totals = held.sum(axis=0) + _sizes(strata, held.shape[1])
     balance = Balance(groups, held.astype(float), totals, fractions)
+    careful, swapped = _weightiest(balance)
 
-    # The jitter lets the seed matter even where all groups differ in weight.
-    jitter = 1 + np.arange(len(starts) - 1) / len(starts)
-    weights = groups.total(cell_sizes**2 * balance.weights[groups.strata]) * jitter
-    weightiest_first = np.argsort(-weights, kind="stable")
-    careful = weighty_and_drawn(weightiest_first, _PLACED_ONE_BY_ONE)
-
-    splits = _deal_in_bulk(groups, careful, fractions)
-    in_bulk = splits[owners] >= 0
-    np.add.at(
-        balance.counts, (splits[owners][in_bulk], groups.strata[in_bulk]), cell_sizes[in_bulk]
-    )
+    splits = _deal_in_bulk(groups, balance.group_sizes, careful, fractions)
+    cell_splits = groups.of_cells(splits)
+    for span in spans(len(cell_splits)):
+        in_bulk = cell_splits[span] >= 0
+        places = cell_splits[span][in_bulk], groups.strata[span][in_bulk]
+        np.add.at(balance.counts, places, groups.sizes[span][in_bulk].astype(float))
     balance.place(careful, splits)
-    balance.improve(weighty_and_drawn(weightiest_first, _SWAPPED), splits)
+    balance.improve(swapped, splits)
     return np.asarray(splits[group_of_row])
 
 
-def number_by_luck(sets: Values, luck: Values) -> Values:
-    """Renumbers the sets in an order that is random, and blind to the order of the rows."""
-    _, dense = np.unique(sets, return_inverse=True)
-    least = np.full(dense.max() + 1, np.iinfo(np.uint64).max, np.uint64)
-    np.minimum.at(least, dense, luck)
-    numbers = np.empty(len(least), np.int64)
-    # The low bits: a large set's least luck is small, and would always sort first.
-    numbers[np.lexsort((least, least & np.uint64(0xFFFFFF)))] = np.arange(len(least))
-    return numbers[dense]
+def _weightiest(balance: "Balance") -> tuple[Values, Values]:
+    """The groups that are placed one by one, and those that may be swapped."""
+    weights = balance.group_weights()
+    for span in spans(len(weights)):
+        # The jitter lets the seed matter even where all groups differ in weight.
+        weights[span] *= -(1 + np.arange(span.start, span.stop) / (len(weights) + 1))
+    order = np.argsort(weights, kind="stable")
+    return weighty_and_drawn(order, _PLACED_ONE_BY_ONE), weighty_and_drawn(order, _SWAPPED)
+
+
+def number_by_luck(sets: Values, luck: Values, chosen: Flags) -> Values:
+    """Numbers the chosen rows' sets in an order that is random, and blind to that of the rows."""
+    number_of_set = np.zeros(sets.max() + 1, np.int32)
+    number_of_set[sets[chosen]] = 1
+    np.cumsum(number_of_set, out=number_of_set)
+    number_of_set -= 1
+    least = np.full(number_of_set[-1] + 1, np.iinfo(np.uint64).max, np.uint64)
+    for span in spans(len(sets)):
+        own = chosen[span]
+        np.minimum.at(least, number_of_set[sets[span][own]], luck[span][own])
+    # The low bits lead: a large set's least luck is small, and would always sort first.
+    for span in spans(len(least)):
+        least[span] = least[span] << 40 | least[span] >> 24
+    order = np.argsort(least, kind="stable")
+    del least
+    ranks = np.empty(len(order), np.int32)
+    ranks[order] = np.arange(len(order), dtype=np.int32)
+    del order
+    return np.asarray(ranks[number_of_set[sets[chosen]]])
 
 
 def weighty_and_drawn(weightiest_first: Values, count: int) -> Values:
@@ -159,21 +214,18 @@ def weighty_and_drawn(weightiest_first: Values, count: int) -> Values:
     return np.concatenate([weighty, rest[rest < count // 2]])
 
 
-def _deal_in_bulk(groups: Groups, left_out: Values, fractions: Values) -> Values:
+def _deal_in_bulk(groups: Groups, sizes: Values, left_out: Values, fractions: Values) -> Values:
     """Lines up like groups and deals them by a low-discrepancy sequence. Left out is -1."""
-    chosen = np.ones(len(groups.starts) - 1, bool)
-    chosen[left_out] = False
-    bulk = np.flatnonzero(chosen)
-    first, last = groups.starts[bulk], groups.starts[bulk + 1] - 1
-    keys = (
-        groups.total(groups.sizes)[bulk],
-        groups.sizes[last],
-        groups.strata[last],
-        groups.strata[first],
-    )
-    splits = np.full(len(chosen), -1, np.int32)
-    points = np.arange(len(bulk)) * _GOLDEN_RATIO % 1
-    splits[bulk[np.lexsort(keys)]] = np.searchsorted(np.cumsum(fractions)[:-1], points, "right")
+    is_left_out = np.zeros(len(groups), bool)
+    is_left_out[left_out] = True
+    first, last = groups.starts[:-1], groups.starts[1:] - 1
+    keys = sizes, groups.sizes[last], groups.strata[last], groups.strata[first], is_left_out
+    del last
+    bulk = np.lexsort(keys)[: len(groups) - len(left_out)]
+    splits = np.full(len(groups), -1, narrowest(len(fractions)))
+    for span in spans(len(bulk)):
+        points = np.arange(span.start, span.stop) * _GOLDEN_RATIO % 1
+        splits[bulk[span]] = np.searchsorted(np.cumsum(fractions)[:-1], points, "right")
     return splits
 
 
@@ -191,8 +243,12 @@ class Balance:
         self.weights = 1 / np.maximum(totals, 1).astype(float) ** 2
         self.sized, self.rows = slice(sizes_from, None), totals[sizes_from:].sum()
         self.size_weight = 1 / float(self.rows) ** 2
-        self.group_sizes = groups.total(groups.sizes * (groups.strata >= sizes_from))
+        self.group_sizes = groups.total(lambda rows, at: rows * (at >= sizes_from), np.int32)
         self.tolerance = _SIZE_TOLERANCE * self.rows if np.ptp(fractions) > 1e-9 else np.inf
+
+    def group_weights(self) -> Values:
+        """How much each group can add to the cost."""
+        return self.groups.total(lambda rows, at: rows**2 * self.weights[at], float)
 
     def place(self, chosen: Values, splits: Values) -> None:
         """Puts each group, in turn, where it adds least to the cost."""
@@ -212,7 +268,7 @@ class Balance:
         overlap, pull = self._overlap_and_pull(chosen)
         # An empty group comes last and is in every split: to swap with it is to move.
         empty = len(chosen)
-        sizes = np.append(self.group_sizes[chosen], 0)
+        sizes = np.append(self.group_sizes[chosen], 0).astype(np.int64)
         excess = self.counts[:, self.sized].sum(axis=1) - self.fractions * self.rows
         pairs = list(itertools.combinations(range(len(self.fractions)), 2))
         fruitless = 0
@@ -248,7 +304,7 @@ class Balance:
         order = np.argsort(strata, kind="stable")
         for alike in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
             stratum, members = strata[alike[0]], owners[alike]
-            rows = self.groups.sizes[cells[alike]]
+            rows = self.groups.sizes[cells[alike]].astype(np.int64)
             overlap[np.ix_(members, members)] += self.weights[stratum] * np.outer(rows, rows)
             pull[members] += self.weights[stratum] * np.outer(rows, errors[:, stratum])
         return overlap, pull

@@ -12,6 +12,7 @@ from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.splits.assign import assign_splits, sorted_codes
 from shardmill.splits.dealing import Values
+from shardmill.tables import cells
 from shardmill.wording import counted
 
 _NO_CLASS = -1
@@ -35,7 +36,9 @@ def limit_rows(manifest: Manifest, spec: Spec) -> Manifest:
     placed = assign_splits(manifest, spec.model_copy(update={"duplicates": "report"}))
     usable = np.flatnonzero(is_usable)
     needed = placed.rows.select(["source", "id", "split", "stratum", "label", "label_name"])
-    chosen = usable[_choose(needed.filter(is_usable), manifest.label_type, spec.limit, spec.seed)]
+    chosen = usable[
+        _choose(cells.kept(needed, is_usable), manifest.label_type, spec.limit, spec.seed)
+    ]
     notes = [f"a trial on {len(chosen):,} of {counted(total, 'row')}"]
     if len(usable) < total:
         first = manifest.rows.slice(int(is_usable.argmin()), 1).to_pylist()[0]
@@ -47,7 +50,10 @@ def limit_rows(manifest: Manifest, spec: Spec) -> Manifest:
     is_placed = "together" not in (spec.duplicates, spec.near_duplicates)
     whole = placed if is_placed else manifest
     return dataclasses.replace(
-        whole, rows=whole.rows.take(chosen), notes=(*whole.notes, *notes), is_placed=is_placed
+        whole,
+        rows=cells.taken(whole.rows, chosen),
+        notes=(*whole.notes, *notes),
+        is_placed=is_placed,
     )
 
 
@@ -55,7 +61,7 @@ def _choose(rows: pa.Table, label_type: str, count: int, seed: int) -> Values:
     """Gives positions in rising order: every split and class once, and the rest in proportion."""
     if len(rows) <= count:
         return np.arange(len(rows))
-    luck = hashing.draw(hashing.hash_rows(rows, ["source", "id"]), seed, "trial")
+    luck = hashing.draw(cells.hashes(rows, ["source", "id"]), seed, "trial")
     splits = sorted_codes(rows["split"])[0]
     keys = [luck, sorted_codes(rows["stratum"])[0]]
     if label_type == "class":
@@ -79,8 +85,8 @@ def _representatives(preferred: Values, splits: Values, members: Values, classes
     codes = np.unique(classes, return_inverse=True)[1]
     codes = np.concatenate([codes, np.full(len(preferred), _NO_CLASS)])
     order = np.argsort(ranks[members], kind="stable")
-    cells = (codes[order] + 1) * (splits.max() + 1) + splits[members[order]]
-    best = order[np.sort(np.unique(cells, return_index=True)[1])]
+    pairs = (codes[order] + 1) * (splits.max() + 1) + splits[members[order]]
+    best = order[np.sort(np.unique(pairs, return_index=True)[1])]
     offers = np.column_stack([members[best], splits[members[best]], codes[best]]).tolist()
     rows: list[int] = []
     seen_splits, seen_classes = set[int](), {_NO_CLASS}

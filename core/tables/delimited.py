@@ -23,7 +23,10 @@ from shardmill.wording import counted, quoted
 
 # On a tie the first wins: commas are the likeliest to be part of a cell.
 _SEPARATORS = "\t;|,"
-_BLOCK_BYTES = 8 << 20
+
+
+class _IrregularError(Exception):
+    """Arrow refuses a text, or would misread it."""
 
 
 @dataclass(frozen=True)
@@ -95,28 +98,38 @@ def _sample(file: TableFile, separator: str) -> _Sample:
 def _parse_regular(
     file: TableFile, separator: str, skipped_lines: int, header: Row, width: int
 ) -> list[Cells] | None:
-    """Parses in bulk. None for an irregular text, which Arrow refuses or would misread."""
-    has_quotes = b'"' in file.text
-    if has_quotes and f'{separator} "'.encode() in file.text:
-        return None
+    """Parses in bulk. None for an irregular text."""
     # Arrow's separator is one byte, and to it a run of spaces is several.
     if not separator.isascii() or separator == " ":
         return None
+    blocks = (block for block in _below(file, skipped_lines) if block.lstrip(b"\n"))
+    try:
+        columns = cells.from_batches(_parse_block(b, separator, len(header), width) for b in blocks)
+    except _IrregularError:
+        return None
+    return columns or None
+
+
+def _parse_block(block: bytes, separator: str, named: int, width: int) -> list[Cells]:
+    has_quotes = b'"' in block
+    if has_quotes and f'{separator} "'.encode() in block:
+        raise _IrregularError
     keys = [str(position) for position in range(width)]
     try:
         columns: list[Cells] = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(file.text)[_below(file, skipped_lines).tell() :]),
-            pyarrow.csv.ReadOptions(column_names=keys, block_size=_BLOCK_BYTES),
+            pa.BufferReader(block),
+            pyarrow.csv.ReadOptions(column_names=keys, block_size=len(block), use_threads=False),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
         ).columns
     except pa.ArrowInvalid:
-        return None
+        raise _IrregularError from None
     # Arrow lets a quote that is never closed swallow the lines below it.
     if has_quotes and any(pc.any(pc.match_substring(each, "\n")).as_py() for each in columns):
-        return None
-    surplus_is_empty = all(cells.is_empty(each).all() for each in columns[len(header) :])
-    return columns[: len(header)] if surplus_is_empty else None
+        raise _IrregularError
+    if not all(cells.is_empty(each).all() for each in columns[named:]):
+        raise _IrregularError
+    return columns[:named]
 
 
 def _fitted_rows(file: TableFile, separator: str, skipped_lines: int, header: Row) -> Iterator[Row]:
@@ -137,7 +150,7 @@ def _rows(
 ) -> Iterator[tuple[int, list[str]]]:
     """Yields each row that is not blank, with the number of its last line."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    lines = map(bytes.decode, _below(file, skipped_lines))
+    lines = (line.decode() for block in _below(file, skipped_lines) for line in io.BytesIO(block))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = skipped_lines
     try:
@@ -157,8 +170,10 @@ def _rows(
         ) from None
 
 
-def _below(file: TableFile, skipped_lines: int) -> io.BytesIO:
-    stream = io.BytesIO(file.text)
-    for _ in range(skipped_lines):
-        stream.readline()
-    return stream
+def _below(file: TableFile, skipped_lines: int) -> Iterator[bytes]:
+    """The file's blocks, without its first lines."""
+    for block in file.blocks():
+        *skipped, rest = block.split(b"\n", skipped_lines)
+        skipped_lines -= len(skipped)
+        if not skipped_lines:
+            yield rest

@@ -49,9 +49,7 @@ def read_table(file: TableFile) -> Table:
 
 def _read_list(file: TableFile) -> Table:
     """Lines parted by spaces: bare paths, "path label" and CelebA's attribute list."""
-    lines = pa.array([file.text], pa.large_binary()).cast(pa.large_string())
-    lines = pc.utf8_trim_whitespace(pc.split_pattern(lines, "\n").flatten())
-    lines = pa.chunked_array([lines.filter(pc.not_equal(lines, ""))])
+    lines = cells.collected(map(_filled_lines, file.blocks()))
     top: list[str] = lines[:_SAMPLE_LINES].to_pylist()
     has_count = (
         len(top) > 2 and bool(re.fullmatch(r"[0-9]{1,12}", top[0])) and _heads(file, top[1:])
@@ -81,6 +79,12 @@ def _read_list(file: TableFile) -> Table:
         name_columns(file.location, header, columns),
         path_column=file.path_column if invented and file.path_column in header else None,
     )
+
+
+def _filled_lines(block: bytes) -> pa.Array:
+    text = pa.array([block], pa.large_binary()).cast(pa.large_string())
+    lines = pc.utf8_trim_whitespace(pc.split_pattern(text, "\n").flatten())
+    return lines.filter(pc.not_equal(lines, ""))
 
 
 def _heads(file: TableFile, lines: list[str]) -> bool:
@@ -114,10 +118,15 @@ def _own_header(file: TableFile, lines: list[str]) -> list[str]:
 
 def _path_and_rest(file: TableFile, lines: Cells) -> list[Cells]:
     # A path ends at its extension, so both it and the label may hold spaces.
-    parts = pc.extract_regex(lines, rf"^(?P<path>.*?{file.extension}\"?)(?:[ \t]+(?P<rest>.*))?$")
-    if parts.null_count:
-        parts = pc.coalesce(parts, pc.extract_regex(lines, _PATH_THEN_WORD))
-    return [_unquoted(pc.struct_field(parts, name)) for name in ("path", "rest")]
+    pattern = rf"^(?P<path>.*?{file.extension}\"?)(?:[ \t]+(?P<rest>.*))?$"
+
+    def cut(batch: Cells) -> list[Cells]:
+        parts = pc.extract_regex(batch, pattern)
+        if parts.null_count:
+            parts = pc.coalesce(parts, pc.extract_regex(batch, _PATH_THEN_WORD))
+        return [_unquoted(pc.struct_field(parts, name)) for name in ("path", "rest")]
+
+    return cells.from_batches(map(cut, cells.batches(lines)))
 
 
 def _unquoted(column: Cells) -> Cells:
@@ -129,12 +138,19 @@ def _unquoted(column: Cells) -> Cells:
 def _split(file: TableFile, lines: Cells, header: list[str]) -> list[Cells]:
     position = next((at for at, name in enumerate(header) if folded(name) in file.path_names), 0)
     if len(header) == 1:
-        return [_unquoted(lines)]
+        return [cells.mapped(_unquoted, lines)]
     if len(header) == 2 and position == 0:
         return _path_and_rest(file, lines)
-    words = pc.utf8_split_whitespace(lines)
-    if pc.all(pc.equal(pc.list_value_length(words), len(header))).as_py():
+
+    def fits(batch: Cells) -> Cells:
+        return pc.equal(pc.list_value_length(pc.utf8_split_whitespace(batch)), len(header))
+
+    def cut(batch: Cells) -> list[Cells]:
+        words = pc.utf8_split_whitespace(batch)
         return [pc.list_element(words, at).cast(pa.string()) for at in range(len(header))]
+
+    if len(lines) and cells.marked(fits, lines).all():
+        return cells.from_batches(map(cut, cells.batches(lines)))
     return cells.from_rows(_split_words(file, lines, header, position), len(header))
 
 
@@ -142,8 +158,8 @@ def _split_words(
     file: TableFile, lines: Cells, header: list[str], position: int
 ) -> Iterator[list[str]]:
     """Gives each column a word, and the path at `position` whatever is left."""
-    for number, scalar in enumerate(lines, start=1):
-        line = scalar.as_py()
+    texts = (line for batch in cells.batches(lines) for line in batch.to_pylist())
+    for number, line in enumerate(texts, start=1):
         *before, rest = line.split(None, position) or [""]
         row = before + rest.rsplit(None, len(header) - position - 1)
         if len(row) != len(header) or _is_misaligned(file, row[position]):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import UsageError
@@ -33,20 +34,26 @@ class Heading:
 
     def filler(self, columns: Sequence[Cells]) -> Flags:
         """Marks rows of empty cells, and the header where tables that were joined repeat it."""
+        flags = np.empty(len(columns[0]), np.bool_)
+        for span in cells.spans(len(flags)):
+            flags[span] = self._filler([column[span] for column in columns])
+        return flags
+
+    def _filler(self, columns: Sequence[Cells]) -> Flags:
         blank = np.ones(len(columns[0]), np.bool_)
         repeat = np.full(len(columns[0]), self.is_written)
         for name, column in zip(self.names, columns, strict=True):
             if not (blank.any() or repeat.any()):
                 break
-            text = cells.trimmed(column)
-            blank &= cells.is_empty(text)
+            text = pc.utf8_trim_whitespace(column)
+            blank &= cells.to_flags(pc.equal(text, ""))
             repeat &= cells.to_flags(pc.equal(text, name.strip()))
         return np.asarray(blank | repeat)
 
     def over(self, columns: Sequence[Cells], left_out: Flags | None = None) -> Table:
         file = self.file
         if left_out is not None and left_out.any():
-            columns = [column.filter(~left_out) for column in columns]
+            columns = cells.kept(pa.table(columns, [""] * len(columns)), ~left_out).columns
         return Table(
             file.location,
             name_columns(file.location, self.names, columns),

@@ -10,8 +10,10 @@ from typing import Any
 import pyarrow as pa
 
 from shardmill.errors import DataError, UsageError, suggest
+from shardmill.tables import cells
 from shardmill.tables.cells import Cells
 from shardmill.tables.heading import SAMPLE_ROWS, Heading, find_heading
+from shardmill.tables.spill import paced, spilled
 from shardmill.tables.table import Table
 from shardmill.tables.text import HEAD_BYTES, TableFile, read_document, roughly_text
 from shardmill.wording import counted, excerpt, folded, quoted
@@ -23,6 +25,7 @@ _LINES = re.compile(rb"\{[^\r\n]*\}[^\S\r\n]*[\r\n]\s*\S")
 _COCO_START = re.compile(rb'\{.*"licenses"\s*:\s*\[\s*\{', re.DOTALL)
 _COCO_IMAGE_KEYS = {"id", "file_name", "width", "height"}
 _SPACE = re.compile(r"\s*")
+_LISTS = pa.list_(pa.string())
 _ROW = '{"image": "a.jpg", "label": 1}'
 # Numbers stay as they are written, so that they are typed like any other table's.
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
@@ -36,7 +39,7 @@ def read_json(file: TableFile) -> Table | None:
     has_lines = not start or _LINES.match(roughly_text(file.peek(HEAD_BYTES)))
     if not has_lines and _COCO_START.match(start):
         raise _is_coco(file)  # before its hundreds of megabytes are parsed
-    values = _values(file, (file.text if has_lines else read_document(file)).decode())
+    values = _values(file, map(bytes.decode, file.blocks() if has_lines else [read_document(file)]))
     first = list(itertools.islice(values, 2))
     try:
         if len(first) == 1 and not has_lines:
@@ -48,20 +51,28 @@ def read_json(file: TableFile) -> Table | None:
         ) from None
 
 
-def _values(file: TableFile, text: str) -> Iterator[Any]:
-    """Yields the values that follow one another in the text."""
-    first = at = _after_space(text, 0)
-    while at < len(text):
-        try:
-            value, end = DECODER.raw_decode(text, at)
-        except json.JSONDecodeError as error:
-            # A line that is cut short shows only in the next one.
-            place = error.pos if at == first else min(error.pos, _line_end(text, at))
-            raise _not_json(file, text, place, error.msg) from None
-        except RecursionError:
-            raise _not_json(file, text, at, "nested too deeply") from None
-        yield value
-        at = _after_space(text, end)
+def _values(file: TableFile, blocks: Iterable[str]) -> Iterator[Any]:
+    """Yields the values that follow one another in a text. Its blocks are whole lines."""
+    text, at, lines_above, is_first = "", 0, 0, True
+    for block in itertools.chain(blocks, [None]):
+        # What is left of the last block is a value that goes on in this one.
+        start = text.rfind("\n", 0, at) + 1
+        lines_above += text.count("\n", 0, start)
+        text = text[start:] + (block or "")
+        at = _after_space(text, at - start)
+        while at < len(text):
+            try:
+                value, end = DECODER.raw_decode(text, at)
+            except json.JSONDecodeError as error:
+                if block is not None and _after_space(text, error.pos) == len(text):
+                    break
+                # A line that is cut short shows only in the next one.
+                place = error.pos if is_first else min(error.pos, _line_end(text, at))
+                raise _not_json(file, text, place, error.msg, lines_above) from None
+            except RecursionError:
+                raise _not_json(file, text, at, "nested too deeply", lines_above) from None
+            yield value
+            at, is_first = _after_space(text, end), False
 
 
 def _after_space(text: str, at: int) -> int:
@@ -72,9 +83,9 @@ def _line_end(text: str, at: int) -> int:
     return end if (end := text.find("\n", at)) >= 0 else len(text)
 
 
-def _not_json(file: TableFile, text: str, at: int, fault: str) -> DataError:
+def _not_json(file: TableFile, text: str, at: int, fault: str, lines_above: int) -> DataError:
     at = min(at, len(text.rstrip()))
-    line, start = text.count("\n", 0, at) + 1, text.rfind("\n", 0, at) + 1
+    line, start = lines_above + text.count("\n", 0, at) + 1, text.rfind("\n", 0, at) + 1
     near = text[max(start, at - 60) : min(_line_end(text, at), at + 60)].strip()
     return DataError(
         f"{file.location}, line {line:,}, column {at - start + 1:,}: this is not valid JSON "
@@ -171,21 +182,47 @@ def _from_rows(file: TableFile, rows: Iterable[Any], noun: str) -> Table:
     rows = itertools.chain(first, rows)
     if not isinstance(first[0], dict):
         return _from_sequences(file, [[r] if isinstance(r, str) else r for r in rows], noun)
-    values: dict[str, list[Any]] = {}
-    count = 0
-    for row in rows:
-        if not isinstance(row, dict):
-            raise _odd_row(f"{file.location}, {noun} {count + 1:,}", row, f"object such as {_ROW}")
-        for key, value in row.items():
-            column = values.setdefault(key, [])
-            column.extend([None] * (count - len(column)))
-            column.append(value)
-        count += 1
-    columns = {
-        key.encode().decode(): to_cells(column + [None] * (count - len(column)))
-        for key, column in values.items()
-    }
+    lengths: list[int] = []
+
+    def as_piece(batch: list[dict[str, Any]]) -> pa.Table:
+        lengths.append(len(batch))  # which a table of no columns would not know
+        keys = dict.fromkeys(itertools.chain.from_iterable(batch))
+        return pa.table({key: _with_nulls([row.get(key) for row in batch]) for key in keys})
+
+    pieces = spilled(map(as_piece, cells.in_lists(_objects(file, rows, noun))))
+    keys = dict.fromkeys(key for piece in pieces for key in piece.column_names)
+    columns = {key: _column(pieces, lengths, key) for key in keys}
     return _counting(Table(file.location, columns, sparse=True), noun, 1)
+
+
+def _objects(file: TableFile, rows: Iterable[Any], noun: str) -> Iterator[dict[str, Any]]:
+    for number, row in enumerate(rows, start=1):
+        if not isinstance(row, dict):
+            raise _odd_row(f"{file.location}, {noun} {number:,}", row, f"object such as {_ROW}")
+        yield row
+
+
+def _with_nulls(values: list[Any]) -> Cells:
+    """Like `to_cells`. A null stays one, until it is known whether the column has any lists."""
+    kinds = set(map(type, values))
+    if list in kinds:
+        return _to_lists(values)
+    if not kinds <= {str, type(None)}:
+        values = [each if each is None else to_text(each) for each in values]
+    return pa.chunked_array([pa.array(values, pa.large_string())])
+
+
+def _column(pieces: Sequence[pa.Table], lengths: Sequence[int], key: str) -> Cells:
+    found = [
+        piece[key] if key in piece.column_names else cells.repeated(None, length, pa.large_string())
+        for piece, length in zip(pieces, lengths, strict=True)
+    ]
+    if any(each.type == _LISTS for each in found):
+        return cells.collected(
+            each if each.type == _LISTS else _to_lists(each.to_pylist()) for each in paced(found)
+        )
+    column = cells.chained(found)
+    return cells.mapped(lambda batch: batch.fill_null(""), column) if column.null_count else column
 
 
 def _from_sequences(
@@ -209,9 +246,8 @@ def _from_sequences(
 
 
 def _counting(table: Table, noun: str, first: int) -> Table:
-    return dataclasses.replace(
-        table, place_of=lambda at: f"{table.location}, {noun} {first + at:,}"
-    )
+    location = table.location
+    return dataclasses.replace(table, place_of=lambda at: f"{location}, {noun} {first + at:,}")
 
 
 def _holds(value: Any, kind: type) -> bool:
@@ -235,9 +271,13 @@ def _names_files(file: TableFile, rows: Any) -> bool:
 def to_cells(values: list[Any]) -> Cells:
     if not any(isinstance(value, list) for value in values):
         return pa.chunked_array([pa.array(map(to_text, values), pa.large_string())])
+    return _to_lists(values)
+
+
+def _to_lists(values: list[Any]) -> Cells:
     lists = (each if isinstance(each, list) else [] if each is None else [each] for each in values)
     items = [[to_text(item) for item in each] for each in lists]
-    return pa.chunked_array([pa.array(items, pa.list_(pa.string()))])
+    return pa.chunked_array([pa.array(items, _LISTS)])
 
 
 def to_text(value: Any) -> str:

@@ -10,12 +10,13 @@ import pyarrow.parquet as pq
 
 from shardmill.errors import DataError
 from shardmill.storage import storage_for
+from shardmill.tables import cells
 from shardmill.tables.cells import Cells
 from shardmill.tables.table import Table, check_rows, name_columns
 from shardmill.tables.text import TableFile
 
 _MAGIC = b"PAR1"
-_HEAD_ROWS = 10_000
+_HEAD_ROWS, _BATCH_ROWS = 10_000, 65_536
 _BUFFER_BYTES = 1 << 20
 
 
@@ -38,18 +39,24 @@ def read_parquet(file: TableFile) -> Table | None:
     location, head = file.location, file.head
     with opened(location) as reader:
         check_rows(_rows_of(reader), location, planned_here=not head)
-        if head and reader.metadata.num_rows:
-            table = pa.table(next(reader.iter_batches(_HEAD_ROWS, use_threads=False)))
-        else:
-            table = reader.read(use_threads=False)
-        table.validate(full=True)
-        return as_table(location, table)
+        pieces = reader.iter_batches(_HEAD_ROWS if head else _BATCH_ROWS, use_threads=False)
+        checked = map(_checked, itertools.islice(pieces, 1 if head else None))
+        columns = cells.from_batches(checked) or reader.schema_arrow.empty_table().columns
+        return _named(location, reader.schema_arrow.names, columns)
 
 
 def as_table(location: str, rows: pa.Table) -> Table:
-    names = [name.strip() or f"Unnamed: {at}" for at, name in enumerate(rows.column_names)]
-    columns = [_plain(column) for column in rows.columns]
+    return _named(location, rows.column_names, [_plain(column) for column in rows.columns])
+
+
+def _named(location: str, names: list[str], columns: list[Cells]) -> Table:
+    names = [name.strip() or f"Unnamed: {at}" for at, name in enumerate(names)]
     return Table(location, name_columns(location, names, columns), typed=True)
+
+
+def _checked(batch: pa.RecordBatch) -> list[Cells]:
+    batch.validate(full=True)
+    return [_plain(column) for column in batch.columns]
 
 
 @contextlib.contextmanager

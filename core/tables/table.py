@@ -100,17 +100,21 @@ class Table:
         if name in self.unreadable:
             raise DataError(self.unreadable[name])
         column = self.columns[name]
-        try:
+        if column.type == pa.string() and not column.null_count:
+            return column
+
+        def as_text(batch: Cells) -> Cells:
             if self.is_list(name):
-                items = column.cast(pa.list_(pa.string()))
-                column = pc.binary_join(items, cells.ITEM_SEPARATOR)
-            column = column.cast(pa.string())
+                batch = pc.binary_join(batch.cast(pa.list_(pa.string())), cells.ITEM_SEPARATOR)
+            return pc.fill_null(batch.cast(pa.string()), "")
+
+        try:
+            return cells.mapped(as_text, column)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             raise DataError(
                 f"{self.location}: the column {name!r} holds {column.type}, which is neither "
                 "text nor numbers. Use another column; images must be files, named by their paths."
             ) from None
-        return pc.fill_null(column, "") if column.null_count else column
 
     def text(self, name: str) -> Cells:
         """Like `raw_text`, without the spaces around a cell."""
@@ -138,7 +142,8 @@ def check_cell_lengths(table: Table) -> None:
         if column.type not in (pa.string(), pa.large_string()):
             continue
         # Counting bytes is free, and rules out nearly every column.
-        if (pc.max(pc.binary_length(column)).as_py() or 0) > MAX_CELL_CHARACTERS:
+        sizes = (pc.max(pc.binary_length(batch)).as_py() or 0 for batch in cells.batches(column))
+        if max(sizes) > MAX_CELL_CHARACTERS:
             too_long = cells.to_flags(pc.greater(pc.utf8_length(column), MAX_CELL_CHARACTERS))
             if too_long.any():
                 raise cell_too_long(f"{table.place(int(too_long.argmax()))}, column {name!r}")

@@ -9,15 +9,19 @@ import json
 import re
 import statistics
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
+import pyarrow as pa
 
 from shardmill.errors import DataError
 from shardmill.limits import MAX_CELL_CHARACTERS, MAX_DOCUMENT_BYTES
 from shardmill.storage import storage_for
+from shardmill.tables import cells
+from shardmill.tables.cells import Cells
+from shardmill.tables.spill import paced
 from shardmill.tables.table import Remarks, cell_too_long, check_rows
 from shardmill.wording import byte_size, folded
 
@@ -27,8 +31,11 @@ HEAD_BYTES = 4 << 20
 _MAX_LINE_BYTES = 16 * MAX_CELL_CHARACTERS
 # A longer text has its lines counted before more of it is kept.
 _UNCOUNTED_BYTES = 256 << 20
+_BLOCK_BYTES = 4 << 20
 _START_BYTES = 2048
 _GZIP = b"\x1f\x8b"
+# DOS programs end a file with Ctrl-Z.
+_DOS_END = b"\x1a"
 
 
 @dataclass(frozen=True)
@@ -74,12 +81,20 @@ class TableFile:
     def peek(self, size: int) -> bytes:
         return peek(self.location, size)
 
+    def blocks(self) -> Iterator[bytes]:
+        """The text, in whole lines and a few megabytes at a time."""
+        return (self._blocks[at].as_py() for at in paced(range(len(self._blocks))))
+
     @functools.cached_property
-    def text(self) -> bytes:
-        text = read_text(self.location, self.encoding, self.remarks, head=self.head)
-        if not re.search(r"[^\s,;|\"]", text[: 1 << 20].decode(errors="ignore")):
+    def _blocks(self) -> Cells:
+        if self.head:
+            blocks = _column_of([read_text(self.location, self.encoding, self.remarks, head=True)])
+        else:
+            blocks = _read_blocks(self.location, self.encoding, self.remarks)
+        start = b"".join(blocks[:2].to_pylist())[: 1 << 20]
+        if not re.search(r"[^\s,;|\"]", start.decode(errors="ignore")):
             raise self.no_rows()
-        return text
+        return blocks
 
     def no_rows(self) -> DataError:
         return DataError(f"{self.location} has no rows. Give a table with one row for each image.")
@@ -107,7 +122,7 @@ def roughly_text(start: bytes) -> bytes:
 
 def read_text(location: str, encoding: str | None, remarks: Remarks, *, head: bool) -> bytes:
     """Gives UTF-8 with line feeds. With `head`, only the whole lines of the first few megabytes."""
-    data, whole = _read_bytes(location, head)
+    data, whole = _read_head(location) if head else (b"".join(_read_bytes(location)), True)
     return decode_text(location, data, encoding, remarks, whole=whole)
 
 
@@ -141,10 +156,55 @@ def decode_text(
             f"{location} holds binary data, so it is no table. Give a CSV, JSON, Parquet or .xlsx "
             "file; if this one is text, name its encoding with --encoding."
         )
-    if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    # DOS programs end a file with Ctrl-Z.
-    return data.removesuffix(b"\x1a") if whole else data[: data.rfind(b"\n") + 1]
+    data = _with_line_feeds(data)
+    return data.removesuffix(_DOS_END) if whole else data[: data.rfind(b"\n") + 1]
+
+
+def _with_line_feeds(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def _read_blocks(location: str, encoding: str | None, remarks: Remarks) -> Cells:
+    """Like `read_text`, a cell for each block. Only a text that is not UTF-8 is held whole."""
+    read = _column_of(_in_whole_lines(_read_bytes(location)))
+
+    def blocks() -> Iterator[bytes]:
+        return (read[at].as_py() for at in paced(range(len(read))))
+
+    may_be_utf8 = codecs.lookup(encoding or "utf-8").name in ("utf-8", "utf-8-sig")
+    if not (may_be_utf8 and all(map(_is_utf8, blocks()))):
+        text = decode_text(location, b"".join(blocks()), encoding, remarks)
+        starts = range(0, len(text), _BLOCK_BYTES)
+        return _column_of(_in_whole_lines(text[at : at + _BLOCK_BYTES] for at in starts))
+    if all(_tidied(block) == block for block in blocks()):
+        return read
+    return _column_of(map(_tidied, blocks()))
+
+
+def _is_utf8(data: bytes) -> bool:
+    return b"\0" not in data and (data.isascii() or _valid_start(data, "utf-8").encode() == data)
+
+
+def _tidied(block: bytes) -> bytes:
+    """What `decode_text` does to UTF-8."""
+    unmarked = block if block.isascii() else block.replace(codecs.BOM_UTF8, b"")
+    return _with_line_feeds(unmarked).removesuffix(_DOS_END)
+
+
+def _column_of(blocks: Iterable[bytes]) -> Cells:
+    return cells.collected(pa.array([block], pa.large_binary()) for block in blocks)
+
+
+def _in_whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Moves each cut back to a line's end. The last block is what has none, and may be empty."""
+    rest = b""
+    for block in blocks:
+        rest += block
+        # A carriage return at the very end may be half of a line's end.
+        if end := rest.rfind(b"\n") + 1 or rest.rfind(b"\r", 0, -1) + 1:
+            yield rest[:end]
+            rest = rest[end:]
+    yield rest
 
 
 def _as_utf8(location: str, data: bytes, encoding: str | None, remarks: Remarks) -> bytes:
@@ -200,23 +260,30 @@ def _whole_characters(head: bytes) -> bytes:
     return head[: next((end for end in ends if head[end - 2 : end].isascii()), 0)]
 
 
-def _read_bytes(location: str, head: bool) -> tuple[bytes, bool]:
-    """Reads in blocks, to refuse an endless line or table before it has taken the memory."""
-    data = io.BytesIO()
-    open_line, is_counted = 0, False
+def _read_head(location: str) -> tuple[bytes, bool]:
+    """Also gives whether that is the whole file."""
+    data = b""
+    for block in _read_bytes(location, HEAD_BYTES):
+        data += block
+        if len(block) == HEAD_BYTES and (b"\n" in block or b"\r" in block):
+            return _whole_characters(data), False
+    return data, True
+
+
+def _read_bytes(location: str, size: int | None = None) -> Iterator[bytes]:
+    """Reads in blocks, to refuse an endless line or table before it has taken the room."""
+    total, open_line, is_counted = 0, 0, False
     with _opened(location) as stream:
-        while block := stream.read(HEAD_BYTES):
-            data.write(block)
+        while block := stream.read(size or _BLOCK_BYTES):
+            total += len(block)
             last_break = max(block.rfind(b"\n"), block.rfind(b"\r"))
             open_line = open_line + len(block) if last_break < 0 else len(block) - last_break
             if open_line > _MAX_LINE_BYTES:
-                raise cell_too_long(f"{location}, from byte {max(data.tell() - open_line, 0):,}")
-            if head and last_break >= 0 and len(block) == HEAD_BYTES:
-                return _whole_characters(data.getvalue()), False
-            if data.tell() > _UNCOUNTED_BYTES and not is_counted:
+                raise cell_too_long(f"{location}, from byte {max(total - open_line, 0):,}")
+            if total > _UNCOUNTED_BYTES and not is_counted:
                 _check_line_count(location)
                 is_counted = True
-    return data.getvalue(), True
+            yield block
 
 
 def _check_line_count(location: str) -> None:

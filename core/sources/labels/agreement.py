@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.format.class_counts import LABEL_COLUMNS, count_classes
+from shardmill.format.class_counts import SplitCounts, count_by_split
 from shardmill.model.columns import LabelKind
 from shardmill.sources import flags
 from shardmill.sources.labels.columns import LabelColumns
@@ -30,29 +30,20 @@ def compare_splits(
             own = rows["label_name"][start : start + len(part.table)]
             warnings.extend(_doubt_source(part, own, label.parts, classes))
         start += len(part.table)
-    by_split = _labels_by_split(rows)
+    by_split = count_by_split(cells.batches(rows))
     # A vector's classes are its columns, which every split has.
     if label_type in ("class", "multi", "objects") and label.given is None:
         warnings.extend(_untrained_classes(by_split, classes, label.known))
-    bare = [split for split, held in by_split.items() if held["label_name"].null_count == len(held)]
+    bare = [split for split, held in by_split.items() if not held.labelled]
     for split in bare if len(bare) < len(by_split) and label_type != "objects" else ():
         _report_unlabelled(split, label)
 
 
-def _labels_by_split(rows: pa.Table) -> dict[str, pa.Table]:
-    usable = rows.select([*LABEL_COLUMNS, "split"]).filter(pc.is_null(rows["reason"]))
-    splits = pc.fill_null(usable["split"], "train")
-    return {
-        split: usable.filter(pc.equal(splits, split))
-        for split in sorted(pc.unique(splits).to_pylist())
-    }
-
-
 def _untrained_classes(
-    by_split: Mapping[str, pa.Table], classes: Mapping[str, int], known: Collection[str]
+    by_split: Mapping[str, SplitCounts], classes: Mapping[str, int], known: Collection[str]
 ) -> Iterator[str]:
     name_of = {number: name for name, number in classes.items()}
-    found = {split: {name_of[n] for n in count_classes(held)} for split, held in by_split.items()}
+    found = {split: {name_of[n] for n in held.classes} for split, held in by_split.items()}
     trained = found.get("train")
     for split, names in found.items():
         if trained and (lacking := sorted(names.difference(trained, known))):

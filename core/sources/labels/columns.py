@@ -61,7 +61,7 @@ class LabelColumns:
 
     def excuse_optional(self, faults: Cells) -> Cells:
         excused = self.optional & cells.to_flags(pc.equal(faults, EMPTY))
-        return pc.if_else(excused, None, faults) if excused.any() else faults
+        return cells.replaced(faults, excused, None) if excused.any() else faults
 
     def whole_splits(self, marked: Flags) -> tuple[Flags, str]:
         """The rows and names of the further sources and held-out splits that are all marked."""
