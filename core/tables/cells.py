@@ -47,7 +47,13 @@ def collected(pieces: Iterable[Cells | pa.Array]) -> Cells:
 
 def mapped(function: Callable[..., Cells | pa.Array], *columns: Cells) -> Cells:
     """Makes a column of others, by a function that takes a batch of each."""
-    return collected(map(function, *map(batches, columns)))
+    return collected(map(function, *(map(_detached, batches(each)) for each in columns)))
+
+
+def _detached(batch: Cells) -> Cells:
+    """What is made of a slice may share all of its buffers, and would be pickled with them."""
+    own = [pa.concat_arrays([chunk]) if chunk.offset else chunk for chunk in batch.chunks]
+    return pa.chunked_array(own, batch.type)
 
 
 def as_type(cells: Cells, kind: pa.DataType) -> Cells:
@@ -56,8 +62,9 @@ def as_type(cells: Cells, kind: pa.DataType) -> Cells:
 
 def replaced(cells: Cells, flags: Flags, others: Cells | str | None) -> Cells:
     """Puts one value, or the cells of another column, where the flags are set."""
-    column = others if isinstance(others, Cells) else repeated(others, len(cells), cells.type)
-    return mapped(pc.if_else, pa.chunked_array([flags]), column, cells)
+    if isinstance(others, str | None):
+        others = repeated(others, len(cells), cells.type)
+    return mapped(pc.if_else, pa.chunked_array([flags]), others, cells)
 
 
 def marked(test: Callable[[Cells], Cells], cells: Cells) -> Flags:
