@@ -28,6 +28,7 @@ class Tree:
                 siblings[*parts[:depth]].add(part)
         self._split_folders = {name for names in siblings.values() for name in split_like(names)}
         self._splits: dict[str, str] = {}
+        self._pairs: dict[tuple[tuple[str, ...], ...], Pairs] = {}
 
     def name_of(self, path: str) -> str:
         """A path from the source's folder, or from that of --images."""
@@ -46,6 +47,12 @@ class Tree:
         labels/train is like images/train. Failing that, a stem that only one image and one file
         have pairs them.
         """
+        # The same files are paired to choose a format, and again to be read.
+        if (both := (tuple(images), tuple(files))) not in self._pairs:
+            self._pairs[both] = self._paired(*both)
+        return self._pairs[both]
+
+    def _paired(self, images: Iterable[str], files: Iterable[str]) -> "Pairs":
         pairs, free, left = Pairs(self), list(images), list(files)
         for place in (str, _telling, None):
 
