@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill import hashing
-from shardmill.tables.spill import drop_pages, paced, spilled
+from shardmill.spill import drop_pages, paced, spilled
 
 Cells: TypeAlias = pa.ChunkedArray
 Flags: TypeAlias = npt.NDArray[np.bool_]

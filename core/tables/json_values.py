@@ -10,10 +10,10 @@ from typing import Any
 import pyarrow as pa
 
 from shardmill.errors import DataError, UsageError, suggest
+from shardmill.spill import paced, spilled
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells
 from shardmill.tables.heading import SAMPLE_ROWS, Heading, find_heading
-from shardmill.tables.spill import paced, spilled
 from shardmill.tables.table import Table
 from shardmill.tables.text import HEAD_BYTES, TableFile, read_document, roughly_text
 from shardmill.wording import counted, excerpt, folded, quoted

@@ -18,10 +18,10 @@ import pyarrow as pa
 
 from shardmill.errors import DataError
 from shardmill.limits import MAX_CELL_CHARACTERS, MAX_DOCUMENT_BYTES
+from shardmill.spill import paced
 from shardmill.storage import storage_for
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells
-from shardmill.tables.spill import paced
 from shardmill.tables.table import Remarks, cell_too_long, check_rows
 from shardmill.wording import byte_size, folded
 
