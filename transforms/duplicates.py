@@ -98,7 +98,10 @@ def _part(manifest: Manifest, spec: Spec, has_decoder: bool, folder: str | None)
         size = min(max(_MIN_BATCH_ROWS, len(needed) // _BATCHES_WANTED), _MAX_BATCH_ROWS)
         for number, rows in enumerate(store_rows(slices_of(needed, size), folder)):
             yield number, (0, _Batch(number, rows, manifest.blobs))
-    empty = dataclasses.replace(manifest, rows=manifest.rows.schema.empty_table())
+    dataset = manifest.published and manifest.published.stored_in(folder)
+    empty = dataclasses.replace(
+        manifest, rows=manifest.rows.schema.empty_table(), published=dataset
+    )
     stored = LargeTable.of(manifest.rows).stored_in(folder)
     yield beam.pvalue.TaggedOutput("waiting", _Waiting(empty, stored, is_needed))
 

@@ -1,5 +1,6 @@
 """Runs one job's contenders in turn, and checks the first output of each."""
 
+import json
 import os
 import re
 import shutil
@@ -78,6 +79,8 @@ class _Checker:
         labels = job.labels(contender.source)
         records, files = by_id(job.read(bench.out), labels), record_files(bench.out)
         facts = {"files": len(files), "bytes": sum(file.stat().st_size for file in files)}
+        if (own_facts := bench.out / "facts.json").exists():
+            facts |= json.loads(own_facts.read_text())
         if contender.filter not in self._firsts:
             # Not a part of the input, which the whole would then have to match.
             if job.compared and contender.source == next(iter(job.contenders.values())).source:

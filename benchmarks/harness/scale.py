@@ -49,6 +49,13 @@ def ten_million(bench: Bench) -> Job:
     return Job(title, contenders, read, _expected, _AGREEMENT, repeated=False, compared=False)
 
 
+def bucket(bench: Bench) -> Job:
+    count = bench.count(50_000)
+    contender = bench.script("bucket", TinyImages(bench.cache / "inputs").distinct(count))
+    title = f"{count:,} PNGs of 8x8 in an S3 emulator: their upload, a build and a rerun"
+    return Job(title, {"shardmill": contender}, _read, _expected, _AGREEMENT, repeated=False)
+
+
 def hundred_million(bench: Bench) -> Job:
     return dataclasses.replace(plan(bench, tenth=10_000_000), repeated=False)
 
@@ -90,4 +97,9 @@ def _summed(pairs: Iterable[tuple[bytes, int]]) -> dict[int, list[int]]:
     return sums
 
 
-SCALE_JOBS = {"million": million, "ten-million": ten_million, "hundred-million": hundred_million}
+SCALE_JOBS = {
+    "million": million,
+    "bucket": bucket,
+    "ten-million": ten_million,
+    "hundred-million": hundred_million,
+}

@@ -110,6 +110,16 @@ def _fact(name: str, key: str) -> Callable:
     return lambda contenders: _sound(contenders, name)[key]
 
 
+def _time_a_row(contenders: Contenders) -> float:
+    return _ratio(median_seconds, "shardmill", "tenth")(contenders) / 10
+
+
+def _requests(contenders: Contenders) -> float:
+    """With those that find the images' folder, and those that the first rows are tried with."""
+    result = _sound(contenders, "shardmill")
+    return 1000 * result["requests"] / result["images"]
+
+
 _FILE_SIZES = _ratio(operator.itemgetter("bytes"), "shardmill", "loop")
 _WORST_PSNR, _HEAVY_IMPORTS = _fact("shardmill", "worst_psnr"), _fact("help", "heavy_imports")
 
@@ -155,8 +165,9 @@ TARGETS = [
     _memory("million"),
     _time("million", "shardmill", 0.1, who="rerun"),
     _time("million", "shardmill", 0.1, who="append"),
+    Target("bucket", "a rerun's requests a thousand images", _requests, "under", 1.5, " requests"),
     _memory("ten-million", gigabytes=4),
-    _time("ten-million", "tenth", 13),
+    Target("ten-million", "time a row over that at a tenth", _time_a_row, "at most", 1.3),
     _memory("hundred-million", gigabytes=10),
     _time("start-up", "import-beam", 2),
     Target("start-up", "Beam and TensorFlow imports by --help", _HEAVY_IMPORTS, "at most", 0, ""),

@@ -15,6 +15,7 @@ from shardmill.model.columns import LabelKind
 from shardmill.model.rows import Likeness
 from shardmill.splits.copies import Copies, columns_of_copies, suspects
 from shardmill.splits.near_duplicates import stage_looks
+from shardmill.tables.spill import spilled
 
 
 def stage_duplicates(
@@ -26,7 +27,7 @@ def stage_duplicates(
         return DuplicateCounts(), []
     files, chosen = zip(*wanted, strict=True)
     records = read_tables(workspace.out, files, columns_of_copies(label_type))
-    if not len(copies := Copies.among(joined(map(pa.Table.filter, records, chosen)))):
+    if not len(copies := Copies.among(joined(spilled(map(pa.Table.filter, records, chosen))))):
         return DuplicateCounts(), []
     counts, listing = _listed(copies)
     return counts, [stage_file(names.DUPLICATES, listing, workspace)]

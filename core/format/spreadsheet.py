@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from shardmill.tables.spill import paced
 from shardmill.wording import printable
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
 
 def rows_of(table: "pa.Table") -> Iterator[Sequence[object]]:
     """Only a few are Python objects at a time."""
-    for batch in table.to_batches(_BATCH_ROWS):
+    for batch in paced(table.to_batches(_BATCH_ROWS)):
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 

@@ -17,11 +17,12 @@ from shardmill.errors import DataError, Reason
 from shardmill.model.blobs import ArrayLocators, Blobs, Locators
 from shardmill.model.columns import COLUMN, LabelKind
 from shardmill.storage import map_ahead, paths, storage_for
+from shardmill.tables.spill import paced, spilled
 
 # Parts the values of several group columns within `group`.
 GROUP_SEPARATOR = "\x1f"
 
-_PART_BYTES = 1 << 24
+_PART_BYTES = 1 << 22
 _BATCH_ROWS = 1 << 16
 
 ROW_SCHEMA = pa.schema(
@@ -168,7 +169,7 @@ class Likeness(NamedTuple):
 
 def slices_of(table: pa.Table, size: int) -> Iterator[pa.Table]:
     """At least one."""
-    return (table.slice(start, size) for start in range(0, len(table) or 1, size))
+    return (table.slice(start, size) for start in paced(range(0, len(table) or 1, size)))
 
 
 def _detached(table: pa.Table) -> pa.Table:
@@ -200,7 +201,7 @@ def fetch_rows(rows: Rows) -> pa.Table:
 def fetch_tables(parts: Sequence[Rows]) -> pa.Table:
     """Takes at least one, and gives them as one."""
     threads = storage_for(parts[0].path).concurrency if isinstance(parts[0], StoredRows) else 1
-    return pa.concat_tables(map_ahead(fetch_rows, parts, threads))
+    return pa.concat_tables(spilled(map_ahead(fetch_rows, parts, threads)))
 
 
 class DamagedWorkError(DataError):

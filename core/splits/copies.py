@@ -13,7 +13,10 @@ from numpy.typing import NDArray
 from shardmill import hashing
 from shardmill.model.columns import LabelKind
 from shardmill.model.rows import Likeness
+from shardmill.splits.links import equal_rows, repeats
+from shardmill.tables import cells
 from shardmill.tables.cells import Cells, Flags, to_flags
+from shardmill.tables.spill import spilled
 
 _COLUMNS = ["digest", "id", "row", "source", "label_name", "split"]
 _SEARCHES = 8
@@ -57,11 +60,11 @@ class Copies:
     def among(cls, rows: pa.Table, likeness: Likeness | None = None) -> Self:
         """Those that are identical or, with `likeness`, that look alike."""
         leaders = likeness.leaders_of(rows["digest"]) if likeness else rows["digest"]
-        if not (is_suspect := suspects([leaders])[0] & to_flags(pc.is_valid(leaders))).all():
-            rows, leaders = rows.filter(is_suspect), leaders.filter(is_suspect)
-        order, sizes = _arranged(rows, leaders)
-        found = cls(rows.take(order), sizes)
-        return found.only(found.sizes > 1)
+        rows = rows.append_column("leader", leaders)
+        is_copy = repeats(equal_rows(rows, ["leader"])) & cells.marked(pc.is_valid, leaders)
+        order, sizes = _arranged(rows := cells.kept(rows, is_copy))
+        arranged = spilled(cells.in_order(rows.drop_columns("leader"), order))
+        return cls(pa.concat_tables(arranged), sizes)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -76,7 +79,7 @@ class Copies:
     def only(self, sets: Flags) -> Self:
         if sets.all():
             return self
-        return type(self)(self.rows.filter(self.by_row(sets)), self.sizes[sets])
+        return type(self)(cells.kept(self.rows, self.by_row(sets)), self.sizes[sets])
 
     def have_any(self, rows: Flags) -> Flags:
         return np.asarray(np.logical_or.reduceat(rows, self.starts))
@@ -101,24 +104,19 @@ class Copies:
         return self.have_any((codes >= 0) & (codes != highest))
 
 
-def _arranged(rows: pa.Table, leaders: Cells) -> tuple[NDArray[Any], NDArray[np.int64]]:
+def _arranged(rows: pa.Table) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """The order of the rows, and the sets' sizes. Sets go by their first rows."""
-    codes = _codes(leaders)
-    sizes = np.bincount(codes)
-    named = _sorted(rows["source"], rows["id"], rows["label_name"].fill_null(""))
-    firsts = named[np.argsort(codes[named], kind="stable")[np.cumsum(sizes) - sizes]]
-    sets = _sorted(*(each.take(firsts) for each in (rows["source"], rows["id"], leaders)))
-    ranks = np.argsort(sets).astype(np.int32)
-    return named[np.argsort(ranks[codes[named]], kind="stable")], sizes[sets]
+    labels = cells.mapped(lambda names: names.fill_null(""), rows["label_name"])
+    keys = rows.select(["source", "id", "leader"]).append_column("label", labels)
+    named = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
+    sets = equal_rows(rows, ["leader"])[named]
+    firsts = np.full(len(rows), len(rows), np.int32)
+    np.minimum.at(firsts, sets, np.arange(len(rows), dtype=np.int32))
+    ranks = firsts[sets]
+    return named[np.argsort(ranks, kind="stable")], np.unique(ranks, return_counts=True)[1]
 
 
-def _sorted(*keys: Cells) -> NDArray[np.int32]:
-    table = pa.table({str(rank): key for rank, key in enumerate(keys)})
-    order = pc.sort_indices(table, [(name, "ascending") for name in table.column_names])
-    return np.asarray(order.to_numpy().astype(np.int32))
-
-
-def _codes(cells: Cells) -> NDArray[np.int32]:
+def _codes(texts: Cells) -> NDArray[np.int32]:
     """Numbers the distinct values from 0. Null is -1."""
-    codes = [chunk.indices for chunk in pc.dictionary_encode(cells).chunks]
+    codes = [chunk.indices for chunk in pc.dictionary_encode(texts).chunks]
     return np.asarray(pa.chunked_array(codes, pa.int32()).fill_null(-1).to_numpy())

@@ -22,6 +22,7 @@ from shardmill.splits import near_duplicates
 from shardmill.splits.copies import Copies, columns_of_copies
 from shardmill.splits.known import IS_PINNED, IS_SAME, has_known_rows, pin_known_rows
 from shardmill.splits.near_duplicates import LOOKED_AT, LOOKS_SCHEMA
+from shardmill.tables import cells
 from shardmill.tables.cells import Cells, Distinct, to_flags
 from shardmill.wording import counted
 
@@ -87,8 +88,7 @@ def _applied(manifest: Manifest, policy: str | None, likeness: Likeness | None) 
     stays = rows[IS_SAME].to_numpy() if IS_SAME in rows.column_names else None
     everything = rows.select([*columns, *({IS_PINNED} & set(rows.column_names))])
     everything = everything.append_column("position", pa.array(np.arange(len(rows)), mask=stays))
-    if rows["reason"].null_count < len(rows):
-        everything = everything.filter(pc.is_null(rows["reason"]))
+    everything = cells.kept(everything, cells.marked(pc.is_null, rows["reason"]))
     if manifest.published:
         everything = joined([everything, manifest.published.records(columns)])
     copies = Copies.among(everything, likeness)
@@ -105,11 +105,8 @@ def _dropped(copies: Copies, likeness: Likeness | None) -> tuple[NDArray[Any], C
     """The positions of the rows that go, and what each is a copy of."""
     rows, kept = copies.rows, copies.by_row(_kept(copies, likeness))
     going = np.flatnonzero(to_flags(pc.is_valid(rows["position"])) & (kept != np.arange(len(rows))))
-    details = [
-        _details(rows.take(some), rows.take(kept[some]))
-        for some in np.array_split(going, len(going) // _BATCH_ROWS + 1)
-    ]
-    return rows["position"].take(going).to_numpy(), pa.chunked_array(details, pa.large_string())
+    details = map(_details, cells.in_order(rows, going), cells.in_order(rows, kept[going]))
+    return rows["position"].take(going).to_numpy(), cells.collected(details)
 
 
 def _kept(copies: Copies, likeness: Likeness | None) -> NDArray[Any]:
@@ -124,7 +121,7 @@ def _kept(copies: Copies, likeness: Likeness | None) -> NDArray[Any]:
     return np.asarray(np.lexsort(keys[::-1])[copies.starts])
 
 
-def _details(going: pa.Table, kept: pa.Table) -> pa.Array:
+def _details(going: pa.Table, kept: pa.Table) -> Cells:
     labels = Distinct(kept["label_name"]).map(lambda n: f", which is labelled {n!r}", pa.string())
     agrees = pc.coalesce(
         pc.equal(going["label_name"], kept["label_name"]),
@@ -132,7 +129,7 @@ def _details(going: pa.Table, kept: pa.Table) -> pa.Array:
     )
     relation = pc.if_else(pc.equal(going["digest"], kept["digest"]), "identical to ", "looks like ")
     parts = relation, kept["id"].cast(pa.string()), pc.if_else(agrees, "", labels)
-    return pc.binary_join_element_wise(*parts, "").cast(pa.large_string()).combine_chunks()
+    return pc.binary_join_element_wise(*parts, "").cast(pa.large_string())
 
 
 def _refusal(copies: Copies, *, is_near: bool) -> str:

@@ -22,6 +22,8 @@ ITEM_SEPARATOR = "\x1e"
 _BATCH_ROWS = 65_536
 # Of those that are Python objects for a while.
 _PYTHON_ROWS = 16_384
+# Each takes a pass over the rows, so a fixed number of them keeps the time linear.
+_SHARES = 16
 
 
 def spans(count: int) -> Iterator[slice]:
@@ -99,6 +101,12 @@ def taken(rows: pa.Table, positions: npt.NDArray[Any]) -> pa.Table:
         if first < last:
             parts.append(rows[span].take(rising[first:last] - span.start))
     return pa.concat_tables(parts).take(np.argsort(order))
+
+
+def in_order(rows: pa.Table, order: npt.NDArray[Any]) -> Iterator[pa.Table]:
+    """Like `taken`, a share at a time. There is always one."""
+    size = max(_BATCH_ROWS, len(order) // _SHARES + 1)
+    return (taken(rows, order[at : at + size]) for at in range(0, len(order) or 1, size))
 
 
 def repeated(value: object, count: int, kind: pa.DataType) -> Cells:

@@ -29,6 +29,7 @@ from shardmill.spec import Spec, file_names
 from shardmill.spec.model import record_settings
 from shardmill.splits.assign import dealt_splits, sorted_codes
 from shardmill.splits.known import REPLACES
+from shardmill.tables import cells
 from shardmill.tfrecord.segments import DEFAULT_GZIP_LEVEL, Compression, segment_bytes_for
 from shardmill.wording import counted
 from shardmill.write.counts import count_files, even_parts
@@ -69,6 +70,9 @@ class Sync:
     dataset: Remainder
     successors: LargeTable
     dropped: frozenset[str] = frozenset()
+
+    def stored_in(self, folder: str | None) -> "Sync":
+        return Sync(self.dataset.stored_in(folder), self.successors.stored_in(folder), self.dropped)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +122,7 @@ class Plan:
     def dataset_rows(self) -> int:
         """How many records and rejects the dataset will have, with those that an append keeps."""
         kept = self.published.records if self.published else 0
-        leaving = len(self.sync.dataset.leaving) if self.sync else 0
+        leaving = len(self.sync.dataset.departures) if self.sync else 0
         return self.rows + len(self.rejected) + kept - leaving
 
     @property
@@ -131,7 +135,7 @@ class Plan:
 
     def stored_in(self, folder: str | None) -> "Plan":
         """With all that grows with the rows in files, so that it can be an element."""
-        sync = self.sync and replace(self.sync, successors=self.sync.successors.stored_in(folder))
+        sync = self.sync and self.sync.stored_in(folder)
         return replace(self, rejects=self.rejected.stored_in(folder), sync=sync)
 
     def changed(self, **fields: Any) -> "Plan":
@@ -149,8 +153,8 @@ Plan.rejects = property(lambda plan: plan.rejected.read(), _keep_rejects)
 def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
     """Plans the files of a manifest whose splits are assigned."""
     assert manifest.layout is not None
-    rejected = pc.is_valid(manifest.rows["reason"])
-    splits = manifest.rows["split"].filter(pc.invert(rejected))
+    rejected = cells.marked(pc.is_valid, manifest.rows["reason"])
+    splits = cells.kept(manifest.rows.select(["split"]), ~rejected)["split"]
     if splits.null_count:
         raise UsageError("These rows have no split yet. Put AssignSplits before PlanShards.")
     if spec.duplicates != "report" and "digest" not in manifest.rows.column_names:
@@ -170,7 +174,7 @@ def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
     every_split = list(dict.fromkeys([*old, *sizes]))
     _check_split_names(spec, [*every_split, *dealt_splits(spec)])
     if sync := _sync_of(manifest):
-        check_removals(sync.dataset, len(sync.dataset.leaving) - len(sync.successors))
+        check_removals(sync.dataset, len(sync.dataset.departures) - len(sync.successors))
         spec = with_file_options(spec, sync.dataset.info)
 
     largest = {name: max(shard.records for shard in each.shards) for name, each in old.items()}
@@ -194,7 +198,7 @@ def plan_shards(manifest: Manifest, spec: Spec) -> Plan:
         label_type=manifest.label_type,
         classes=manifest.classes,
         splits=plans,
-        rejects=entries_of_rows(manifest.rows.filter(rejected), manifest.label_type),
+        rejects=entries_of_rows(cells.kept(manifest.rows, rejected), manifest.label_type),
         published=published,
         notes=manifest.notes,
         warnings=(*manifest.warnings, *warnings),
@@ -238,7 +242,7 @@ def cut_units(
         folder: where their rows are stored. With none, they hold their rows themselves.
         salt: whatever else decides their bytes.
     """
-    rows = manifest.rows.combine_chunks()
+    rows = manifest.rows
     order = _writing_order(rows, plan)
     unit_rows = _unit_rows(manifest.blobs, plan)
     segment_bytes = segment_bytes_for(plan.spec.max_shard_size)
@@ -252,24 +256,33 @@ def cut_units(
         }
     )
     telling = ["row", "source", "id", "row_digest", "stratum", "fold", "source_id"]
-    hashes = hashing.hash_rows(rows, [name for name in telling if name in rows.column_names])
+    hashes = cells.hashes(rows, [name for name in telling if name in rows.column_names])
     has_own_steps = any(each.role == STEP for each in plan.functions)
     shared = plan.layout, plan.label_type, plan.compression, segment_bytes, has_own_steps
     heads: list[UnitHead] = []
-    choices, start = [], 0
+    start = 0
     for name, split in plan.splits.items():
         for part in split.parts:
             file = len(heads) if split.is_fixed else None
             for size in even_parts(part, math.ceil(part / unit_rows)):
-                choices.append(chosen := order[start : start + size])
+                chosen = order[start : start + size]
                 key = hashing.digest(f"{settings}{name}".encode(), hashes[chosen].tobytes())
                 heads.append(UnitHead(key, len(heads), size, name, file, *shared))
                 start += size
-    stored = store_rows(map(rows.take, choices), folder)
+    stored = store_rows(_rows_of(heads, rows, order), folder)
     return [
         Unit(head, its_rows, range(head.size), manifest.arrays, images=manifest.images)
         for head, its_rows in zip(heads, stored, strict=True)
     ]
+
+
+def _rows_of(heads: list[UnitHead], rows: pa.Table, order: NDArray[Any]) -> Iterator[pa.Table]:
+    ahead, rest = rows.schema.empty_table(), cells.in_order(rows, order)
+    for head in heads:
+        while len(ahead) < head.size:
+            ahead = pa.concat_tables([ahead, next(rest)])
+        yield ahead[: head.size].combine_chunks()
+        ahead = ahead[head.size :]
 
 
 def split_order(name: str) -> tuple[int, list[Any]]:
@@ -280,12 +293,12 @@ def split_order(name: str) -> tuple[int, list[Any]]:
 
 def _writing_order(rows: pa.Table, plan: Plan) -> NDArray[Any]:
     codes, names = sorted_codes(rows["split"])
-    usable = np.flatnonzero(pc.is_null(rows["reason"]).to_numpy())
+    usable = np.flatnonzero(cells.marked(pc.is_null, rows["reason"]))
     planned = list(plan.splits)
     ranks = np.array([planned.index(name) if name in planned else -1 for name in names], np.int32)
     keys: list[NDArray[Any]] = [ranks[codes[usable]]]
     if plan.spec.shuffle:
-        luck = hashing.draw(hashing.hash_rows(rows, ["source", "id"]), plan.spec.seed, "shuffle")
+        luck = hashing.draw(cells.hashes(rows, ["source", "id"]), plan.spec.seed, "shuffle")
         keys = [rows["row_digest"].to_numpy()[usable], luck[usable], *keys]
     if REPLACES in rows.column_names:
         # After the new rows, and in the order in which the old shards will ask for them.

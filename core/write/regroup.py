@@ -74,7 +74,7 @@ def regroup(plan: Plan, written: Iterable[StagedShard], workspace: Workspace) ->
     splits += [shard.split for shard in new]
     starts = np.cumsum([0, *(shard.records for shard in shards)])
     occupants, changed = _occupants(plan, shards, np.array(splits), starts, workspace)
-    removed = len(plan.sync.dataset.leaving) - changed
+    removed = len(plan.sync.dataset.departures) - changed
     check_removals(plan.sync.dataset, removed)
 
     files: dict[str, list[_File]] = {}

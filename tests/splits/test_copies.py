@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from shardmill import hashing
 from shardmill.splits.copies import Copies, suspects
+from shardmill.tables import cells
 
 SCHEMA = pa.schema(
     dict.fromkeys(["digest", "source", "label_name", "split"], pa.string())
@@ -44,10 +44,9 @@ def plain_sets(rows):
     return sorted(sets, key=lambda each: (each[0]["source"], each[0]["id"], each[0]["digest"]))
 
 
-@pytest.mark.parametrize("hashes_collide", [False, True])
-def test_the_sets_and_their_order(hashes_collide, monkeypatch):
-    if hashes_collide:
-        monkeypatch.setattr(hashing, "hash_rows", lambda rows, _: np.zeros(len(rows), np.uint64))
+@pytest.mark.parametrize("batch_rows", [16, 65_536])
+def test_the_sets_and_their_order(batch_rows, monkeypatch):
+    monkeypatch.setattr(cells, "_BATCH_ROWS", batch_rows)
     for rows in map(made_up, range(60)):
         copies, expected = Copies.among(in_chunks(rows)), plain_sets(rows)
         assert copies.rows.to_pylist() == [row for each in expected for row in each]
