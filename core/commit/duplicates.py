@@ -13,9 +13,9 @@ from shardmill.format.staging import StagedFile, stage_file
 from shardmill.format.workspace import Workspace
 from shardmill.model.columns import LabelKind
 from shardmill.model.rows import Likeness
+from shardmill.spill import spilled
 from shardmill.splits.copies import Copies, columns_of_copies, suspects
 from shardmill.splits.near_duplicates import stage_looks
-from shardmill.tables.spill import spilled
 
 
 def stage_duplicates(

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from shardmill.tables.spill import paced
+from shardmill.spill import paced
 from shardmill.wording import printable
 
 if TYPE_CHECKING:

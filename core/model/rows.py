@@ -16,8 +16,8 @@ from shardmill import hashing
 from shardmill.errors import DataError, Reason
 from shardmill.model.blobs import ArrayLocators, Blobs, Locators
 from shardmill.model.columns import COLUMN, LabelKind
+from shardmill.spill import paced, spilled
 from shardmill.storage import map_ahead, paths, storage_for
-from shardmill.tables.spill import paced, spilled
 
 # Parts the values of several group columns within `group`.
 GROUP_SEPARATOR = "\x1f"

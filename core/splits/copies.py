@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from shardmill import hashing
 from shardmill.model.columns import LabelKind
 from shardmill.model.rows import Likeness
+from shardmill.spill import spilled
 from shardmill.splits.links import equal_rows, repeats
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells, Flags, to_flags
-from shardmill.tables.spill import spilled
 
 _COLUMNS = ["digest", "id", "row", "source", "label_name", "split"]
 _SEARCHES = 8
