@@ -5,29 +5,34 @@ from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
-from shardmill.commit.decide import decide_early
+from shardmill.commit import compare
+from shardmill.commit.decide import Decision, decide, decide_early
 from shardmill.commit.job import Job
 from shardmill.commit.journal import settle
 from shardmill.commit.publish import clear_failures, exclusive
 from shardmill.errors import DataError, UsageError
 from shardmill.format import runs
+from shardmill.format.info import DatasetInfo, FunctionInfo
 from shardmill.format.snapshot import Snapshot
 from shardmill.format.workspace import News, RunKind, Workspace, new_run
 from shardmill.pipelines.progress import watching
 from shardmill.pipelines.results import BuildResult, Progress, Status
 from shardmill.pipelines.runners import Runner
 from shardmill.preview import with_beam_shards
+from shardmill.storage import allowance
 
 
 def launch(job: Job, runner: Runner, on_progress: Callable[[Progress], None] | None) -> BuildResult:
     job = job.in_run(new_run(_kind_of_run(runner)))
     workspace = job.workspace
     runner.check(job)
+    # Such a launcher may be small, far from the data, or cut off after some minutes.
+    is_remote = not workspace.is_local
     try:
-        job.check_source()
+        job.check_source(at_a_glance=is_remote)
         with _occupying(workspace) as base:
             job = job.prepared()
-            early = decide_early(job, base)
+            early = _decide_unseen(job, base) if is_remote else decide_early(job, base)
             if early and not early.has_work:
                 clear_failures(base)
                 runs.discard([workspace])
@@ -45,6 +50,25 @@ def launch(job: Job, runner: Runner, on_progress: Callable[[Progress], None] | N
         return BuildResult(status, job.out, warnings=early.warnings if early else (), job_id=job_id)
     except OSError as error:
         raise DataError.from_os_error(error) from error
+
+
+def _decide_unseen(job: Job, base: Snapshot) -> Decision | None:
+    """Refuses what shows without a look at any row, and leaves all else to the job."""
+    if job.spec.sharding == "beam":
+        return decide_early(job, base)  # the graph cannot be made without the rows anyway
+    if base.info is None:
+        with allowance.at_a_glance():
+            return decide(job, base)
+    elif not job.overwrite and _is_made_otherwise(job, base.info):
+        return decide(job, base)
+    return None
+
+
+def _is_made_otherwise(job: Job, info: DatasetInfo) -> bool:
+    return bool(
+        compare.spec_differences(info, job.spec, job.builds_on_dataset)
+        or compare.function_differences(info.functions, FunctionInfo.of(job.functions))
+    )
 
 
 def _kind_of_run(runner: Runner) -> RunKind:

@@ -21,7 +21,7 @@ from shardmill.transforms.commit import CommitDataset
 from shardmill.transforms.duplicates import FindDuplicatesOfJob
 from shardmill.transforms.manifests import AssignSplits, UnpackArrays
 from shardmill.transforms.planning import PlanShards, ResumeUnits
-from shardmill.transforms.plumbing import name_run, workspace_for
+from shardmill.transforms.plumbing import name_run, runner_of, workspace_for
 from shardmill.transforms.samples import (
     CallFunctions,
     DecodeImages,
@@ -36,6 +36,7 @@ from shardmill.transforms.upstream import Stage
 from shardmill.transforms.writing import WriteShards
 
 _BATCH_BYTES = 16 << 20
+_LOCAL_RUNNERS = ("DirectRunner", "FnApiRunner", "PrismRunner")
 
 
 @beam.typehints.with_output_types(DatasetInfo)
@@ -105,7 +106,7 @@ class BuildDataset(Stage):
 
     def _prepared(self, pipeline: beam.Pipeline) -> Job:
         job = self._job
-        job.check_source()
+        job.check_source(at_a_glance=not runner_of(pipeline).endswith(_LOCAL_RUNNERS))
         return with_beam_shards(job.in_run(workspace_for(pipeline, job.out).run).prepared())
 
 

@@ -46,6 +46,11 @@ def workspace_for(pipeline: beam.Pipeline, out: paths.PathLike) -> Workspace:
     return Workspace(paths.absolute(out), _RUNS.setdefault(pipeline, new_run("detached")))
 
 
+def runner_of(pipeline: beam.Pipeline) -> str:
+    """The name of its class, which spares the import of every runner."""
+    return type(pipeline.runner).__name__
+
+
 class ElementCoder(beam.coders.Coder):
     """Pickles, but only when an element really leaves its worker.
 
@@ -88,6 +93,6 @@ class Spread(beam.PTransform):
         def without_key(pair: tuple[int, tuple[int, Any]]) -> Any:
             return pair[1][1]
 
-        if type(keyed.pipeline.runner).__name__ in ("FlinkRunner", "SparkRunner"):
+        if runner_of(keyed.pipeline) in ("FlinkRunner", "SparkRunner", "PortableRunner"):
             return keyed | beam.Map(without_key).with_output_types(self._type) | beam.Reshuffle()
         return keyed | beam.GroupByKey() | beam.FlatMap(in_order).with_output_types(self._type)

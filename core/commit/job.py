@@ -10,7 +10,8 @@ from shardmill.errors import UsageError
 from shardmill.format.workspace import Workspace
 from shardmill.model.functions import Functions
 from shardmill.sources.containers.memory import save_source
-from shardmill.sources.loading import check_source, spec_for
+from shardmill.sources.glance import check_at_a_glance, spec_at_a_glance
+from shardmill.sources.loading import check_source
 from shardmill.spec import Spec
 from shardmill.storage import paths
 from shardmill.write.rejects import RejectLimit
@@ -82,14 +83,16 @@ class Job:
     def in_run(self, run: str) -> Self:
         return dataclasses.replace(self, run=run)
 
-    def check_source(self) -> None:
-        """Reads just enough of it to fail early."""
+    def check_source(self, *, at_a_glance: bool = False) -> None:
+        """Reads just enough of it to fail early; `at_a_glance`, no more than a fixed amount."""
         if source := self.source_path:
-            check_source(source, self.spec, [self.out], roles=self.functions.roles)
+            check = check_at_a_glance if at_a_glance else check_source
+            check(source, self.spec, [self.out], roles=self.functions.roles)
 
     def prepared(self) -> Self:
         """Saves a source that is in memory, and gives the spec that source's defaults."""
         source, spec = self.source_path, self.spec
         if source is None:
             source, spec = save_source(self.source, spec, self.workspace.source)
-        return dataclasses.replace(self, source=source, spec=spec_for(source, spec))
+        spec = spec_at_a_glance(source, spec, roles=self.functions.roles)
+        return dataclasses.replace(self, source=source, spec=spec)

@@ -11,8 +11,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
-# In a bucket, each of these takes a few seconds.
-REQUESTS, NAMES, BYTES = 300, 10_000, 64 << 20
+# Enough for all the checks of a table. In a bucket, none of these takes a minute.
+REQUESTS, NAMES, BYTES = 1000, 10_000, 64 << 20
 # More than any buffer, so that only a whole file or a zip's directory is read in such a piece.
 BYTES_AT_ONCE = 8 << 20
 
