@@ -1,6 +1,9 @@
 """The `shardmill` command. A command imports what it needs only when it runs."""
 
 import argparse
+import atexit
+import contextlib
+import gc
 import json
 import mmap
 import re
@@ -16,11 +19,13 @@ from shardmill.launch.libraries import prepare_for
 from shardmill.launch.streams import guarded_streams
 from shardmill.launch.terminal import say, saying_warnings
 from shardmill.pipelines.descriptors import fill_standard_descriptors
+from shardmill.pipelines.runners.supervisor import head_start
 from shardmill.shortages import shortage_behind
 
 # Held while a command runs, so that there is room to say that memory ran out.
 _SPARE_BYTES = 4 << 20
 _BUILD_MODULE, _READ_MODULE = "shardmill.pipelines.launching", "shardmill.format.published"
+_NO_ENGINE = ("--runner", "--direct_running_mode", "--help", "-h")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -59,9 +64,13 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     fill_standard_descriptors()
+    words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        # The process is ours, and its objects need not be searched for cycles as it ends.
+        atexit.register(gc.freeze)
     with guarded_streams() as out, saying_warnings(), keeping_flags():
         try:
-            status = _run(list(sys.argv[1:] if argv is None else argv))
+            status = _run(words, starts_engine=argv is None and _is_local_build(words))
         except SystemExit:  # after --help or --version
             out.flush()
             if out.fault is None:
@@ -80,11 +89,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status
 
 
-def _run(words: list[str]) -> int:
+def _is_local_build(words: list[str]) -> bool:
+    """A guess, since the parser takes a quarter of a second to load. A wrong one costs only time."""
+    return words[:1] == ["build"] and not any(word.startswith(_NO_ENGINE) for word in words)
+
+
+def _run(words: list[str], *, starts_engine: bool) -> int:
     started, arguments = time.monotonic(), argparse.Namespace(facts={})
     failure: BaseException
     try:
-        with mmap.mmap(-1, _SPARE_BYTES, mmap.MAP_PRIVATE):
+        with (
+            mmap.mmap(-1, _SPARE_BYTES, mmap.MAP_PRIVATE),
+            head_start() if starts_engine else contextlib.nullcontext(),
+        ):
             arguments, unknown = make_parser().parse_known_args(words)
             builds = hasattr(arguments, "beam_options")
             if unknown and not builds:

@@ -5,10 +5,12 @@ part that is gone stops the run by name. Assigning to a name that is gone would 
 """
 
 import argparse
+import copy
 import importlib
 import logging
 import socket
 import sys
+import types
 from collections.abc import Callable, Mapping
 from importlib import metadata
 from typing import Any
@@ -139,6 +141,44 @@ def report_failed_bundles(report: Callable[[BaseException], None]) -> None:
 def stop_flush_timer() -> None:
     """The timer that flushes data races with the thread that writes, and can lose elements."""
     _replace(_module(_HANDLERS), "DATA_BUFFER_TIME_LIMIT_MS", 0)
+
+
+def parse_each_view_once() -> None:
+    """Beam builds a parser of flags for each view of the options, some 400 times a graph."""
+    view_as = _part(PipelineOptions, "view_as")
+    parsed: dict[tuple[type, tuple[str, ...]], Any] = {}
+
+    def known_view_as(options: PipelineOptions, kind: Any) -> Any:
+        if (flags := _part(options, "_flags")) is None:
+            return view_as(options, kind)
+        if (key := (kind, tuple(flags))) not in parsed:
+            parsed[key] = _part(kind(flags), "_visible_options")
+        values = _part(options, "_all_options")
+        for name in vars(parsed[key]).keys() - values.keys():
+            values[name] = copy.deepcopy(getattr(parsed[key], name))
+        view = object.__new__(kind)
+        vars(view).update(_flags=flags, _visible_options=parsed[key], _all_options=values)
+        return view
+
+    _replace(PipelineOptions, "view_as", known_view_as)
+
+
+def inspect_each_method_once() -> None:
+    """Beam reads the signature of every method of every DoFn, some 3,000 times a graph."""
+    core = _module("transforms.core")
+    inspect = _part(core, "get_function_args_defaults")
+    known: dict[object, tuple[list[str], list[Any]]] = {}
+
+    def inspect_once(function: Any) -> tuple[list[str], list[Any]]:
+        if not isinstance(function, types.MethodType):
+            names, defaults = inspect(function)
+        elif function.__func__ in known:
+            names, defaults = known[function.__func__]
+        else:
+            names, defaults = known[function.__func__] = inspect(function)
+        return list(names), list(defaults)
+
+    _replace(core, "get_function_args_defaults", inspect_once)
 
 
 def listen_only_on(host: str) -> None:

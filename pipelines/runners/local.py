@@ -60,6 +60,8 @@ def run_locally(job: Job, flags: Sequence[str], launcher: Connection) -> None:
     line = _Line(launcher)
     try:
         beam_internals.load_file_systems_when_used()
+        beam_internals.parse_each_view_once()
+        beam_internals.inspect_each_method_once()
         options = PipelineOptions(list(flags))
         direct = options.view_as(DirectOptions)
         direct.direct_num_workers, direct.direct_running_mode = job.workers, "multi_processing"

@@ -15,8 +15,9 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import Connection
+from typing import IO, TYPE_CHECKING, NamedTuple, Self
 
 from shardmill import stalls
 from shardmill.errors import DataError
@@ -38,8 +39,49 @@ _ENVIRONMENT = {
     "ARROW_DEFAULT_MEMORY_POOL": "system",
     # So does glibc, for each thread, unless they share one arena.
     "MALLOC_ARENA_MAX": "1",
+    # Arrow starts this thread even so, and complains when it cannot.
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
     "no_grpc_proxy": "127.0.0.1",
 }
+
+
+class _Engine(NamedTuple):
+    process: subprocess.Popen[bytes]
+    line: Connection
+    log: IO[bytes]
+
+
+_started: list[_Engine] = []
+
+
+def _start_engine() -> _Engine:
+    log, (line, far_end) = tempfile.TemporaryFile(), multiprocessing.Pipe()
+    with far_end:
+        # -P: a proto.py in the working folder must not shadow Beam's dependency.
+        command = [sys.executable, "-P", "-m", "shardmill.pipelines.runners.engine"]
+        process = subprocess.Popen(
+            [*command, str(far_end.fileno())],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[far_end.fileno()],
+            env=os.environ | _ENVIRONMENT,
+        )
+    return _Engine(process, line, log)
+
+
+@contextlib.contextmanager
+def head_start() -> Iterator[None]:
+    """Starts the engine of a runner that the block may ask for, once it has read its options."""
+    # The runner tries again, where the fault can be explained.
+    with contextlib.suppress(OSError):
+        _started.append(_start_engine())
+    try:
+        yield
+    finally:
+        if _started:
+            with SupervisedRunner(1):
+                pass  # It takes the engine over, and ends it.
 
 
 class SupervisedRunner:
@@ -51,19 +93,7 @@ class SupervisedRunner:
 
     def __enter__(self) -> Self:
         """Starts the engine at once: it imports Beam while the launcher checks the source."""
-        self._log = tempfile.TemporaryFile()
-        self._line, far_end = multiprocessing.Pipe()
-        with far_end:
-            # -P: a proto.py in the working folder must not shadow Beam's dependency.
-            command = [sys.executable, "-P", "-m", "shardmill.pipelines.runners.engine"]
-            self._engine = subprocess.Popen(
-                [*command, str(far_end.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=[far_end.fileno()],
-                env=os.environ | _ENVIRONMENT,
-            )
+        self._engine, self._line, self._log = _started.pop() if _started else _start_engine()
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,6 +1,7 @@
 """The contract with Beam's private parts: each patch works, and each loss is named."""
 
 import ast
+import copy
 import io
 import os
 import re
@@ -15,10 +16,11 @@ import psutil
 import pytest
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.metrics import MetricsFilter
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import DebugOptions, PipelineOptions, StandardOptions
 from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from apache_beam.runners.portability.portable_runner import PipelineResult
 from apache_beam.runners.worker import data_plane, sdk_worker
+from apache_beam.transforms import core
 from packaging.requirements import Requirement
 
 from shardmill import UsageError
@@ -39,6 +41,8 @@ def undo_patches(monkeypatch):
         (grpc, "server"),
         (worker_handlers, "DATA_BUFFER_TIME_LIMIT_MS"),
         (FileSystems, "get_filesystem"),
+        (PipelineOptions, "view_as"),
+        (core, "get_function_args_defaults"),
     ]:
         monkeypatch.setattr(owner, name, vars(owner)[name])
     registry = dict(worker_handlers.WorkerHandler._registered_environments)
@@ -70,6 +74,39 @@ def build_without(module, name, folder):
     )
     source, environment = class_folders(folder / "photos", 4), os.environ | {"PYTHONPATH": folder}
     return shardmill_process("build", source, folder / "out", env=environment)
+
+
+@pytest.mark.parametrize("patched", [False, True])
+def test_views_of_the_options_behave_alike_when_parsed_once(patched, monkeypatch):
+    parses, add_flags = [], DebugOptions._add_argparse_args
+    counted = classmethod(lambda _, parser: parses.append(1) or add_flags(parser))
+    monkeypatch.setattr(DebugOptions, "_add_argparse_args", counted)
+    if patched:
+        beam_internals.parse_each_view_once()
+    options, twin, other = (PipelineOptions([f"--experiments={name}"]) for name in "aab")
+    options.view_as(DebugOptions).add_experiment("c")
+    options.view_as(StandardOptions).runner = "FnApiRunner"
+    duplicate = copy.deepcopy(options)
+    duplicate.view_as(DebugOptions).add_experiment("d")
+    views = [each.view_as(DebugOptions) for each in (options, duplicate, twin, other)]
+    assert ["".join(view.experiments) for view in views] == ["ac", "acd", "a", "b"]
+    assert views[1].view_as(StandardOptions).runner == "FnApiRunner"
+    with pytest.raises(AttributeError):
+        views[0].runner = "FlinkRunner"
+    assert len(parses) == (2 if patched else 6)
+
+
+def test_a_method_is_inspected_once(monkeypatch):
+    class Scaling(beam.DoFn):
+        def process(self, element, factor=2):
+            yield element * factor
+
+    looks, inspect = [], core.get_function_args_defaults
+    monkeypatch.setattr(core, "get_function_args_defaults", lambda f: looks.append(f) or inspect(f))
+    beam_internals.inspect_each_method_once()
+    core.get_function_arguments(Scaling(), "process")[0].clear()
+    assert core.get_function_arguments(Scaling(), "process") == (["element", "factor"], [2])
+    assert len(looks) == 1
 
 
 @pytest.mark.parametrize("patched", [False, True])

@@ -3,6 +3,7 @@
 import os
 import textwrap
 
+import psutil
 import pytest
 
 from support.builds import shardmill_process
@@ -80,3 +81,21 @@ def test_an_ordinary_build_loads_none_of_them(tmp_path):
     slow = "pandas", "pymongo", "bson", "apache_beam.io.gcp", "apache_beam.io.aws.s3filesystem"
     probe = f"assert not (loaded := sys.modules.keys() & {slow}), loaded"
     build_with_probe(tmp_path, AT_THE_COMMIT, probe)
+
+
+@pytest.mark.parametrize(("flag", "status"), [("--workers=1", 0), ("--folds=x", 2)])
+def test_one_engine_starts_before_the_parser_loads_and_none_is_left(flag, status, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\n"
+        "def hook(event, arguments):\n"
+        "    if event == 'subprocess.Popen':\n"
+        "        print('pydantic' in sys.modules)\n"
+        "sys.addaudithook(hook)"
+    )
+    source, environment = class_folders(tmp_path / "photos", 4), {"PYTHONPATH": str(tmp_path)}
+    outcome = shardmill_process(
+        "build", source, tmp_path / "out", flag, env=os.environ | environment
+    )
+    assert (outcome.status, outcome.out) == (status, "False\n"), outcome.err
+    running = (process.info["environ"] or {} for process in psutil.process_iter(["environ"]))
+    assert not any(environment.items() <= each.items() for each in running)
