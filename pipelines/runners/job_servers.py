@@ -12,6 +12,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
@@ -73,9 +74,30 @@ def check_job_server(engine: str, options: PipelineOptions) -> None:
         )
 
 
-@contextlib.contextmanager
-def job_server(engine: str, options: PipelineOptions, folder: Path, log: Path) -> Iterator[str]:
-    """Yields the server's endpoint. Its own files go in `folder`."""
+class JobServer(NamedTuple):
+    """How to start one."""
+
+    engine: str
+    command: list[str]
+    environment: dict[str, str]
+    port: int
+
+    @property
+    def java(self) -> list[str]:
+        """The program and its own flags."""
+        return self.command[: self.command.index("-jar")]
+
+    @property
+    def jar(self) -> str:
+        return self.command[self.command.index("-jar") + 1]
+
+    def with_property(self, name: str, value: object) -> "JobServer":
+        program, *rest = self.command
+        return self._replace(command=[program, f"-D{name}={value}", *rest])
+
+
+def prepare_job_server(engine: str, options: PipelineOptions, folder: Path) -> JobServer:
+    """Its own files go in `folder`."""
     _prefer_fetched(engine, options)
     environment = dict(os.environ)
     if engine != "prism":
@@ -89,10 +111,17 @@ def job_server(engine: str, options: PipelineOptions, folder: Path, log: Path) -
         ) from None
     if engine != "prism":
         command += ["--job-host", HOST]
+    return JobServer(engine, list(map(str, command)), environment, int(endpoint.rpartition(":")[2]))
+
+
+@contextlib.contextmanager
+def running(job_server: JobServer, options: PipelineOptions, log: Path) -> Iterator[str]:
+    """Yields the server's endpoint."""
+    engine, command, environment, port = job_server
     with log.open("ab") as output:
         # In a group of its own, so that Ctrl-C leaves it alive to cancel the job.
         server = subprocess.Popen(
-            [str(word) for word in command],
+            command,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -100,7 +129,6 @@ def job_server(engine: str, options: PipelineOptions, folder: Path, log: Path) -
             process_group=0,
         )
     try:
-        port = int(endpoint.rpartition(":")[2])
         deadline = time.monotonic() + options.view_as(PortableOptions).job_server_timeout
         while not _listens(port):
             if server.poll() is not None or time.monotonic() > deadline:

@@ -7,18 +7,26 @@ from pathlib import Path
 
 import grpc
 from apache_beam.options.pipeline_options import (
+    FlinkRunnerOptions,
     PipelineOptions,
     PortableOptions,
+    SparkRunnerOptions,
     StandardOptions,
 )
 from apache_beam.portability.api import beam_job_api_pb2, beam_job_api_pb2_grpc
 
 from shardmill.commit.job import Job
 from shardmill.errors import DataError, UsageError, suggest
-from shardmill.pipelines.runners import usable_cores
+from shardmill.pipelines.runners import slots, usable_cores
 from shardmill.pipelines.runners.beam_options import JobServerExtras, runner_name, was_given
 from shardmill.pipelines.runners.engine_log import engine_log
-from shardmill.pipelines.runners.job_servers import check_job_server, job_server, runs_here
+from shardmill.pipelines.runners.job_servers import (
+    JobServer,
+    check_job_server,
+    prepare_job_server,
+    running,
+    runs_here,
+)
 from shardmill.pipelines.runners.loopback import worker_pool
 from shardmill.pipelines.runners.submitting import BeamRunner
 from shardmill.pipelines.runners.worker_wheel import send_package
@@ -28,6 +36,7 @@ from shardmill.transforms import beam_internals
 # is shorter than the pause before a restart.
 _WORKER_CACHE_MILLISECONDS = {"flink": 3000, "spark": 60_000}
 _CONNECT_SECONDS = 20
+_CLUSTERS = ("flink", "spark")
 
 
 class PortableRunner(BeamRunner):
@@ -62,6 +71,7 @@ class PortableRunner(BeamRunner):
         portable.environment_type = portable.environment_type or ("LOOPBACK" if here else "DOCKER")
         cache = _WORKER_CACHE_MILLISECONDS.get(self._engine, 0)
         defaults: dict[str, object] = {"environment_cache_millis": cache}
+        self._has_cluster = not (here and self._starts_server) and self._engine in _CLUSTERS
         if here and self._starts_server and self._engine != "prism":
             count = workers or usable_cores()
             defaults["sdk_worker_parallelism"] = count
@@ -71,17 +81,43 @@ class PortableRunner(BeamRunner):
                 defaults["spark_master_url"] = f"local[{count}]"
         else:
             self._refuse_workers(workers)
-        unset = {name: value for name, value in defaults.items() if not was_given(options, name)}
-        beam_internals.set_options(options, unset)
+        self._set_unless_given(**defaults)
+
+    def _set_unless_given(self, **defaults: object) -> None:
+        unset = {
+            k: v for k, v in defaults.items() if v is not None and not was_given(self._options, k)
+        }
+        beam_internals.set_options(self._options, unset)
+
+    def _fit_to_cluster(self, server: JobServer | None, folder: Path) -> JobServer | None:
+        flink = self._options.view_as(FlinkRunnerOptions)
+        tasks = flink.parallelism if flink.parallelism > 0 else None
+        if self._engine == "flink":
+            master = None if runs_here("flink", self._options) else flink.flink_master
+            size = slots.size_for_flink(master, tasks)
+            self._set_unless_given(parallelism=size.tasks)
+        elif server:
+            master = self._options.view_as(SparkRunnerOptions).spark_master_url
+            size = slots.size_for_spark(master, tasks, server.java, server.jar, folder)
+            if size.tasks:
+                server = server.with_property("spark.default.parallelism", size.tasks)
+        else:
+            size = slots.Size(None, slots.PROCESSES_BY_CORES)
+        self._set_unless_given(sdk_worker_parallelism=size.processes)
+        return server
 
     def run(self, job: Job) -> str | None:
         options, portable = self._options, self._options.view_as(PortableOptions)
         with contextlib.ExitStack() as stack:
             log = stack.enter_context(engine_log(self._name))
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shardmill-")))
+            server = None
             if self._starts_server:
-                server = job_server(self._engine, options, folder, log)
-                portable.job_endpoint = stack.enter_context(server)
+                server = prepare_job_server(self._engine, options, folder)
+            if self._has_cluster:
+                server = self._fit_to_cluster(server, folder)
+            if server:
+                portable.job_endpoint = stack.enter_context(running(server, options, log))
             if portable.job_endpoint not in (None, "embed"):
                 _check_with_server(portable.job_endpoint, self._extras, options)
             beam_internals.set_options(options, self._extras)

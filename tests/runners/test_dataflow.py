@@ -108,6 +108,8 @@ def test_submit_and_exit(source, images, bucket, cloud, service, wheel_python):
     )
     about = wheel.read(f"shardmill-{metadata.version('shardmill')}.dist-info/METADATA").decode()
     assert f"Requires-Dist: simplejpeg=={metadata.version('simplejpeg')}\n" in about
+    assert f"Requires-Dist: pi-heif=={metadata.version('pi-heif')}\n" in about
+    assert re.search(r"Requires-Dist: cykooz-resizer.*; platform_machine", about)
 
     overlapping = build(source, out, *images.flags, *cloud, NO_WAIT)
     assert overlapping.status == 1

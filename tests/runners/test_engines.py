@@ -18,6 +18,7 @@ from support.builds import IN_PROCESS, shardmill, shardmill_process
 from support.comparisons import ROWS, USERS_CODE, described, records_by_split, shards
 from support.containers import KINDS, photo
 from support.living import LIVING
+from support.naps import Naps
 from support.running import receipts, started, wait_for
 
 pytestmark = pytest.mark.usefixtures("fetched")
@@ -123,9 +124,8 @@ class TestWithWorkersFromTheWheel:
     def test_objects(self, flags, objects, tmp_path):
         build(objects, tmp_path, *flags)
         assert shards(tmp_path) == shards(objects.reference)
-        # These workers lack the optional HEIC decoder, whose version the description gives.
-        ours, local = (described(out) | {"versions": {}} for out in (tmp_path, objects.reference))
-        assert ours == local
+        # With the versions of the codecs, the optional one for HEIC among them.
+        assert described(tmp_path) == described(objects.reference)
 
     def test_syncs(self, engine, flags, tmp_path):
         """The graph is the same for every kind of row, and only Prism's stages start quickly."""
@@ -209,15 +209,25 @@ def test_containers_and_rows_of_ones_own_on_flink(tmp_path, wheel_python):
     assert on_flink == run(tmp_path / "local", IN_PROCESS)
 
 
+def build_in_every_slot(images, folder, *flags):
+    """No flag says how large the cluster is. Its processes wait for one another, however slow."""
+    naps = Naps(folder / "naps")
+    outcome = build(images, folder / "out", *naps.flags(0.1, engines.CLUSTER_SLOTS), *flags)
+    assert naps.most_processes_at_once() == engines.CLUSTER_SLOTS
+    assert "parallelism" not in outcome.err
+    awake = Naps(folder / "local-naps").flags(0)
+    assert shardmill("build", images.source, folder / "local", *images.flags, *awake).status == 0
+    assert shards(folder / "out") == shards(folder / "local")
+
+
 def test_a_standalone_flink_cluster_that_loses_a_worker(images, tmp_path, wheel_python):
     with (
         engines.flink_cluster(tmp_path) as flags,
         engines.worker_pool(tmp_path, wheel_python) as workers,
     ):
         marker = mark_fatal(images)
-        build(images, tmp_path / "out", *flags, *workers, "--sdk_worker_parallelism=1")
+        build_in_every_slot(images, tmp_path, *flags, *workers)
     assert not marker.exists()
-    assert shards(tmp_path / "out") == shards(images.reference)
 
 
 def test_a_fault_in_the_users_function_comes_back_with_its_frames(images, tmp_path):
@@ -235,5 +245,4 @@ def test_a_standalone_spark_cluster(images, tmp_path, wheel_python):
         engines.spark_cluster(tmp_path) as flags,
         engines.worker_pool(tmp_path, wheel_python) as workers,
     ):
-        build(images, tmp_path / "out", *flags, *workers, "--sdk_worker_parallelism=1")
-    assert shards(tmp_path / "out") == shards(images.reference)
+        build_in_every_slot(images, tmp_path, *flags, *workers)

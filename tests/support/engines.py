@@ -1,4 +1,4 @@
-"""Real Beam engines at parallelism 2. Each helper yields the Beam flags that select it.
+"""Real Beam engines: local ones at parallelism 2, and clusters. Each helper yields its Beam flags.
 
 An engine's flags alone leave the workers to the launcher (LOOPBACK). Add those of `worker_pool`
 for workers in another environment. Logs go to the folder that each helper is given.
@@ -18,7 +18,10 @@ from pathlib import Path
 from support.processes import HOST, free_port, running
 
 _FETCH = Path(__file__).parents[2] / "launch/engines/fetch.sh"
+CLUSTER_SLOTS = 8
+_SLOTS_EACH = CLUSTER_SLOTS // 2
 _LOOPBACK = "--environment_type=LOOPBACK"
+_TWO_PROCESSES = "--sdk_worker_parallelism=2"
 _OPENED = ["java.lang", "java.lang.invoke", "java.nio", "java.util", "sun.nio.ch"]
 _OPENED += ["sun.security.action"]
 _JVM_FLAGS = [
@@ -42,15 +45,16 @@ _FLINK_RESTARTS = {
 }
 # Flink's start scripts work these out, but its Python package comes without them.
 _FLINK_TASK_MANAGER_SIZES = {
-    "taskmanager.cpu.cores": "1",
+    "taskmanager.numberOfTaskSlots": _SLOTS_EACH,
+    "taskmanager.cpu.cores": _SLOTS_EACH,
     "taskmanager.memory.framework.heap.size": "128m",
     "taskmanager.memory.framework.off-heap.size": "128m",
     "taskmanager.memory.jvm-metaspace.size": "256m",
     "taskmanager.memory.jvm-overhead.max": "192m",
     "taskmanager.memory.jvm-overhead.min": "192m",
     "taskmanager.memory.managed.size": "512m",
-    "taskmanager.memory.network.max": "128m",
-    "taskmanager.memory.network.min": "128m",
+    "taskmanager.memory.network.max": "256m",
+    "taskmanager.memory.network.min": "256m",
     "taskmanager.memory.task.heap.size": "1g",
     "taskmanager.memory.task.off-heap.size": "256m",
 }
@@ -74,12 +78,12 @@ def prism(folder: Path) -> Iterator[list[str]]:
 def flink(folder: Path) -> Iterator[list[str]]:
     settings = _flink_settings(folder / "flink-job-server", {})
     with _job_server("flink", folder, [], ["--flink-master=[local]"], settings) as endpoint:
-        yield ["--runner=FlinkRunner", endpoint, "--parallelism=2", _LOOPBACK]
+        yield ["--runner=FlinkRunner", endpoint, "--parallelism=2", _TWO_PROCESSES, _LOOPBACK]
 
 
 @contextlib.contextmanager
 def flink_cluster(folder: Path) -> Iterator[list[str]]:
-    """A standalone job manager and two task managers with a slot each."""
+    """A standalone job manager and two task managers with four slots each."""
     rest_port = free_port()
     ports = {"rest.port": rest_port, "jobmanager.rpc.port": free_port()}
     home = folder / "flink-cluster"
@@ -96,8 +100,8 @@ def flink_cluster(folder: Path) -> Iterator[list[str]]:
         start("taskexecutor.TaskManagerRunner", "task-manager-1.log"),
         start("taskexecutor.TaskManagerRunner", "task-manager-2.log"),
     ):
-        _wait_for_slots(rest_port, 2)
-        yield ["--runner=FlinkRunner", f"--flink_master={HOST}:{rest_port}", "--parallelism=2"]
+        _wait_for_slots(rest_port, CLUSTER_SLOTS)
+        yield ["--runner=FlinkRunner", f"--flink_master={HOST}:{rest_port}"]
 
 
 @contextlib.contextmanager
@@ -107,23 +111,23 @@ def spark(folder: Path) -> Iterator[list[str]]:
     properties += [f"-Dspark.driver.host={HOST}", "-Dspark.default.parallelism=2"]
     arguments = ["--spark-master-url=local[2,4]"]
     with _job_server("spark", folder, properties, arguments, {"SPARK_LOCAL_IP": HOST}) as endpoint:
-        yield ["--runner=SparkRunner", endpoint, _LOOPBACK]
+        yield ["--runner=SparkRunner", endpoint, _TWO_PROCESSES, _LOOPBACK]
 
 
 @contextlib.contextmanager
 def spark_cluster(folder: Path) -> Iterator[list[str]]:
-    """A standalone master and two workers with a core each."""
+    """A standalone master and two workers with four cores each."""
     home, port = fetch("spark-cluster"), free_port()
     master = f"spark://{HOST}:{port}"
     environment = {"SPARK_HOME": str(home), "SPARK_LOCAL_IP": HOST}
 
-    def start(entry_point: str, name: str, port: int, *arguments: str):
+    def start(entry_point: str, name: str, port: int, *arguments: object):
         command = [home / "bin/spark-class", f"org.apache.spark.deploy.{entry_point}"]
         command += ["--host", HOST, "--port", port, "--webui-port", free_port(), *arguments]
         return running(command, folder / f"{name}.log", port=port, environment=environment)
 
     def start_worker(name: str):
-        arguments = ["--cores", "1", "--memory", "2g", "--work-dir", str(folder / name), master]
+        arguments = ["--cores", _SLOTS_EACH, "--memory", "2g", "--work-dir", folder / name, master]
         return start("worker.Worker", name, free_port(), *arguments)
 
     with (
@@ -131,6 +135,7 @@ def spark_cluster(folder: Path) -> Iterator[list[str]]:
         start_worker("worker-1"),
         start_worker("worker-2"),
     ):
+        _wait_for_workers(folder / "master.log", 2)
         driver = ["-Dspark.ui.enabled=false", f"-Dspark.driver.host={HOST}"]
         properties = [f"--job_server_jvm_properties={each}" for each in driver]
         yield ["--runner=SparkRunner", f"--spark_master_url={master}", *properties]
@@ -144,8 +149,7 @@ def worker_pool(folder: Path, python: Path) -> Iterator[list[str]]:
     environment = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
     command = [python, "-P", Path(__file__).with_name("worker_pool.py"), port]
     with running(command, folder / "worker-pool.log", port=port, environment=environment):
-        flags = ["--environment_type=EXTERNAL", f"--environment_config={HOST}:{port}"]
-        yield [*flags, "--sdk_worker_parallelism=2"]
+        yield ["--environment_type=EXTERNAL", f"--environment_config={HOST}:{port}"]
 
 
 @contextlib.contextmanager
@@ -184,3 +188,11 @@ def _wait_for_slots(rest_port: int, slots: int) -> None:
                 raise
         time.sleep(0.5)
     raise RuntimeError("Flink's task managers did not register. See their logs.")
+
+
+def _wait_for_workers(masters_log: Path, workers: int) -> None:
+    for _ in range(240):
+        if masters_log.read_text().count("Registering worker") == workers:
+            return
+        time.sleep(0.5)
+    raise RuntimeError("Spark's workers did not register. See their logs.")
