@@ -90,7 +90,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _is_local_build(words: list[str]) -> bool:
-    """A guess, since the parser takes a quarter of a second to load. A wrong one costs only time."""
+    """A guess, since the parser is slow to load. A wrong one costs only time."""
     return words[:1] == ["build"] and not any(word.startswith(_NO_ENGINE) for word in words)
 
 

@@ -95,11 +95,9 @@ def size_for_flink(master: str | None, tasks: int | None) -> Size:
 def _usable_slots(managers: Sequence[_TaskManager]) -> int:
     """A job that lacks network memory fails, and Flink may fill any one task manager first."""
     free = sum(each.free for each in managers)
-    for tasks in range(free, 0, -1):
-        if tasks == 1 or all(_network_mb(tasks, e.free) <= e.network_mb for e in managers):
-            break
-    else:
-        return 0
+    tasks = free
+    while tasks > 1 and any(_network_mb(tasks, each.free) > each.network_mb for each in managers):
+        tasks -= 1
     if tasks < free:
         needed = max(_network_mb(free, each.free) for each in managers)
         stalls.warn(
@@ -149,7 +147,7 @@ def _fitted(tasks: int | None, slots_by_jvm: Sequence[int]) -> Size:
 
 
 def _task_managers(master: str) -> list[_TaskManager]:
-    """There are none if the master cannot be asked. The job server says why, if it cannot either."""
+    """Gives none if the master cannot be asked. If the job server cannot either, it says why."""
     address = master if re.match("https?://", master) else f"http://{master}"
     # Flink's own client uses no proxy.
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

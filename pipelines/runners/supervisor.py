@@ -55,7 +55,8 @@ _started: list[_Engine] = []
 
 
 def _start_engine() -> _Engine:
-    log, (line, far_end) = tempfile.TemporaryFile(), multiprocessing.Pipe()
+    log = tempfile.TemporaryFile()  # noqa: SIM115 - the runner closes it
+    line, far_end = multiprocessing.Pipe()
     with far_end:
         # -P: a proto.py in the working folder must not shadow Beam's dependency.
         command = [sys.executable, "-P", "-m", "shardmill.pipelines.runners.engine"]

@@ -13,10 +13,12 @@ import zipfile
 from collections import Counter
 from pathlib import Path
 
+import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
 
 from shardmill import DataError, ShardmillError, Spec, UsageError
 from shardmill.commit.job import Job
@@ -25,6 +27,7 @@ from shardmill.sources.loading import spec_for
 from shardmill.storage import allowance, objects, storage_for
 from shardmill.tables import text
 from shardmill.tfrecord.framing import frame
+from shardmill.transforms import BuildDataset
 
 from support.comparisons import upload
 from support.containers import example, photo
@@ -235,6 +238,17 @@ def test_a_larger_dataset_costs_no_more(tmp_path):
                 submit(source, out, spec, **rules)
         costs.append(counts["stat"])
     assert costs[1] <= costs[0]
+
+
+def test_nor_does_the_graph_of_a_pipeline_of_ones_own(tmp_path):
+    listed = []
+    for rows in (MANY, MORE):
+        source = flat(tmp_path / str(rows), rows)
+        pipeline = beam.Pipeline("FlinkRunner", PipelineOptions([]))
+        with system_calls() as counts:
+            _ = pipeline | BuildDataset(source, tmp_path / "out")
+        listed.append(counts["names"])
+    assert listed[1] <= listed[0]
 
 
 def test_in_a_bucket(tmp_path):
