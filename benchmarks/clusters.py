@@ -60,7 +60,8 @@ def main(*names: str) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         rows = [(f"{row:03d}.jpg", row % 3) for row in range(ROWS)]
         source = photos.manifest(folder / "source/train.csv", "image,label", rows)
-        workers = stack.enter_context(engines.worker_pool(folder, Path(sys.executable)))
+        pool = engines.worker_pool(folder, Path(sys.executable), forks=False)
+        workers = stack.enter_context(pool)
         flags = {
             name: [*stack.enter_context(CLUSTERS[name](folder)), *workers]
             for name in names or CLUSTERS

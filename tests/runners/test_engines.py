@@ -204,7 +204,8 @@ def test_containers_and_rows_of_ones_own_on_flink(tmp_path, wheel_python):
             _ = pipeline | beam.Create(rows) | transforms.WriteDataset(out / "rows", spec)
         return {name: shards(out / name) for name in (*sources, "rows")}
 
-    with engines.flink(tmp_path) as server, engines.worker_pool(tmp_path, wheel_python) as workers:
+    beams_own_pool = engines.worker_pool(tmp_path, wheel_python, forks=False)
+    with engines.flink(tmp_path) as server, beams_own_pool as workers:
         on_flink = run(tmp_path / "flink", [*server, *workers])
     assert on_flink == run(tmp_path / "local", IN_PROCESS)
 

@@ -142,12 +142,17 @@ def spark_cluster(folder: Path) -> Iterator[list[str]]:
 
 
 @contextlib.contextmanager
-def worker_pool(folder: Path, python: Path) -> Iterator[list[str]]:
-    """Workers in `python`'s environment. The flags go after the engine's, which they override."""
+def worker_pool(folder: Path, python: Path, *, forks: bool = True) -> Iterator[list[str]]:
+    """Workers in `python`'s environment. The flags go after the engine's, which they override.
+
+    Args:
+        forks: if false, each worker is a new interpreter, as with Beam's own pool.
+    """
     port = free_port()
     # Beam starts each worker as plain `python`.
     environment = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
     command = [python, "-P", Path(__file__).with_name("worker_pool.py"), port]
+    command += ["fork"] if forks else []
     with running(command, folder / "worker-pool.log", port=port, environment=environment):
         yield ["--environment_type=EXTERNAL", f"--environment_config={HOST}:{port}"]
 
