@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import string
 from collections.abc import Sequence
 
@@ -20,7 +21,8 @@ from shardmill.sources.splitting import SPLITS
 from shardmill.storage import paths
 from shardmill.tables import cells, formats, parquet
 from shardmill.tables.cells import Cells
-from shardmill.tables.joins import join, stack
+from shardmill.tables.joins import join
+from shardmill.tables.stacks import read_stack, with_gaps_doubted
 from shardmill.tables.table import Remarks, Table
 from shardmill.tables.text import Row, TableFile
 from shardmill.wording import excerpt, folded, quoted
@@ -55,10 +57,7 @@ def read_table(
 ) -> Table:
     """Reads a table of the source's, with what the spec says of its columns."""
     if location == source.location and source.matched:
-        files = source.matched[: 1 if head else None]
-        tables = [read_table(source, file, remarks, head=head) for file in files]
-        stacked = stack(location, tables)
-        return with_file_splits(source, stacked, files, owners_of(list(map(len, tables))), remarks)
+        return _read_matches(source, remarks, head=head)
     spec = source.spec
     template = string.Formatter().parse(spec.image_template or "")
     try:
@@ -82,6 +81,18 @@ def read_table(
         invent_header=functools.partial(_invent_header, source, location, is_join),
     )
     return formats.read_table(file)
+
+
+def _read_matches(source: Source, remarks: Remarks, *, head: bool) -> Table:
+    read = functools.partial(read_table, source, head=head)
+    stack = read_stack(source.location, source.matched, read, remarks, head=head)
+    files, counts = source.matched[: len(stack.tables)], stack.counts
+    table = with_file_splits(source, stack.whole, files, owners_of(counts), remarks)
+    # A test set is expected to lack columns.
+    starts, is_test = itertools.accumulate(counts, initial=0), table.unlabelled
+    pairs = zip(stack.tables, starts, strict=False)
+    others = [each for each, at in pairs if each and (is_test is None or not is_test[at])]
+    return with_gaps_doubted(table, others)
 
 
 def find_images(source: Source, table: Table, remarks: Remarks) -> Part:

@@ -1,9 +1,6 @@
 """Adds another table's columns, matched on the path that each row names."""
 
-import bisect
 import dataclasses
-import itertools
-from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -94,35 +91,3 @@ def _is_merged(keys: Cells, full_names: Cells) -> Flags:
     full_names = pc.replace_substring_regex(full_names, _HERE, "")
     firsts = pc.index_in(keys, value_set=keys)
     return cells.to_flags(pc.not_equal(full_names, full_names.take(firsts)))
-
-
-def stack(location: str, tables: Sequence[Table]) -> Table:
-    """Chains the rows of a glob's tables. A column that one lacks is empty there."""
-    starts = [0, *itertools.accumulate(map(len, tables))]
-
-    def place_of(index: int) -> str:
-        number = bisect.bisect_right(starts, index) - 1
-        return tables[number].place(index - starts[number])
-
-    def spelled_alike(table: Table) -> pa.Table:
-        return pa.table(
-            {tables[0].find(name) or name: each for name, each in table.columns.items()}
-        )
-
-    try:
-        rows = pa.concat_tables(map(spelled_alike, tables), promote_options="permissive")
-    except pa.ArrowException as error:
-        raise DataError(
-            f"{location}: the tables disagree ({error}). Make their columns alike."
-        ) from None
-    return dataclasses.replace(
-        tables[0],
-        location=location,
-        columns=dict(zip(rows.column_names, rows.columns, strict=True)),
-        typed=all(table.typed for table in tables),
-        decimal_comma=any(table.decimal_comma for table in tables),
-        sparse=True,
-        place_of=place_of,
-        doubts={name: text for table in tables for name, text in table.doubts.items()},
-        unreadable={name: text for table in tables for name, text in table.unreadable.items()},
-    )

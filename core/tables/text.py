@@ -38,6 +38,14 @@ _GZIP = b"\x1f\x8b"
 _DOS_END = b"\x1a"
 
 
+class NoRowsError(DataError):
+    """A table is empty, or has only its header."""
+
+    @classmethod
+    def of(cls, location: str) -> "NoRowsError":
+        return cls(f"{location} has no rows. Give a table with one row for each image.")
+
+
 @dataclass(frozen=True)
 class TableFile:
     """A table whose rows name files, and what its caller knows of it.
@@ -97,7 +105,7 @@ class TableFile:
         return blocks
 
     def no_rows(self) -> DataError:
-        return DataError(f"{self.location} has no rows. Give a table with one row for each image.")
+        return NoRowsError.of(self.location)
 
     def count_column_names(self, row: Row) -> int:
         return sum(folded(cell) in self.known_names for cell in row)
