@@ -52,7 +52,7 @@ def with_points(text: Cells, name: str, parts: Parts) -> Cells:
     text = _tidied(text)
     if (parts.decimal or _find_mark(text, name, parts)) == "point":
         return _replace_where(text, _COMMA_THOUSANDS, ",", "")
-    return _replace_where(_replace_where(text, _POINT_THOUSANDS, ".", ""), _WITH_COMMA, ",", ".")
+    return _replace_where(_replace_where(text, _POINT_THOUSANDS, r"\.", ""), _WITH_COMMA, ",", ".")
 
 
 def stored_column(parts: Parts, name: str, remarks: Remarks) -> Cells:
@@ -70,7 +70,7 @@ def stored_column(parts: Parts, name: str, remarks: Remarks) -> Cells:
     if pa.types.is_floating(declared) and len(parts.each) == 1:
         return pc.fill_null(table.columns[name].cast(pa.float64()), np.nan)
     if not pa.types.is_floating(declared) and cells.matches(text, _PLAIN_INTEGER).all():
-        return text.cast(pa.int64())  # the common case, in one pass
+        return cells.as_type(text, pa.int64())  # the common case, in one pass
     numeric = are_numbers(text)
     if not numeric.all():
         if (numeric & ~cells.matches(text, MISSING)).sum() > (~numeric).sum():
@@ -135,11 +135,8 @@ def _as_numbers(text: Cells, *, floats: bool) -> Cells | None:
 
 def _tidied(text: Cells) -> Cells:
     """Undoes what typesetting does to numbers: a true minus sign, and spaces between thousands."""
-    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-    spaced = pc.match_substring_regex(text, _SPACED_THOUSANDS)
-    if not pc.any(spaced).as_py():
-        return text
-    return pc.if_else(spaced, pc.replace_substring_regex(text, _THOUSANDS_SPACE, ""), text)
+    text = _replace_where(text, "\N{MINUS SIGN}", "\N{MINUS SIGN}", "-")
+    return _replace_where(text, _SPACED_THOUSANDS, _THOUSANDS_SPACE, "")
 
 
 def _find_mark(text: Cells, name: str, parts: Parts) -> DecimalMark:
@@ -160,5 +157,8 @@ def _find_mark(text: Cells, name: str, parts: Parts) -> DecimalMark:
 
 
 def _replace_where(text: Cells, pattern: str, old: str, new: str) -> Cells:
-    chosen = pc.match_substring_regex(text, pattern)
-    return pc.if_else(chosen, pc.replace_substring(text, old, new), text)
+    """`old` is a pattern too."""
+    if not (chosen := cells.matches(text, pattern)).any():
+        return text
+    changed = cells.mapped(lambda batch: pc.replace_substring_regex(batch, old, new), text)
+    return cells.replaced(text, chosen, changed)

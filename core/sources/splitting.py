@@ -117,8 +117,11 @@ def bins(values: np.ndarray) -> Cells:
     count = int(np.clip(finite.sum() // _ROWS_PER_BIN, 2, _MAX_BINS))
     shares = np.arange(1, count) / count
     edges = np.quantile(values[finite], shares, method="lower") if finite.any() else shares
-    positions = pa.array(np.searchsorted(edges, values), mask=~finite)
-    return pa.chunked_array([pa.array([f"bin {at}" for at in range(count)]).take(positions)])
+    names = pa.array([f"bin {at}" for at in range(count)])
+    return cells.collected(
+        names.take(pa.array(np.searchsorted(edges, values[span]), mask=~finite[span]))
+        for span in cells.spans(len(values))
+    )
 
 
 def _plain(text: str) -> str | int:

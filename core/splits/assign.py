@@ -94,12 +94,12 @@ class _Board:
         self.fixed[len(rows) :] = True
 
         self.folds = _folds_of(table["fold"], spec)
-        given, given_names = _narrow_codes(table["split"])
+        given, given_names = links.narrow_codes(table["split"])
         self.names = list(dict.fromkeys(["train", *spec.splits, *given_names]))
         numbers = [*map(self.names.index, given_names), 0]  # the last is for null
         self.splits = np.array(numbers, narrowest(len(self.names)))[given]
         self.splits[self.fixed & (self.folds >= 0)] = 0
-        self.strata, self.stratum_names = _narrow_codes(table["stratum"])
+        self.strata, self.stratum_names = links.narrow_codes(table["stratum"])
         self.strata += 1  # 0 is for a row that has none
 
         # Such as a competition's test set: no score on it can be flattered, and nobody can mend it.
@@ -373,17 +373,8 @@ def _copies(table: pa.Table, manifest: Manifest, spec: Spec) -> Codes | None:
 
 def sorted_codes(texts: Cells) -> tuple[Codes, list[str]]:
     """Numbers the distinct values in sorted order, and lists them. Null is -1."""
-    codes, values = _narrow_codes(texts)
+    codes, values = links.narrow_codes(texts)
     return codes.astype(np.int32), values
-
-
-def _narrow_codes(texts: Cells) -> tuple[Values, list[str]]:
-    values = pc.unique(texts).drop_null().sort()
-    positions = pc.index_in(texts, values)
-    codes = np.empty(len(texts), narrowest(len(values)))
-    for span in cells.spans(len(texts)):
-        codes[span] = positions[span].fill_null(-1).to_numpy()
-    return codes, values.to_pylist()
 
 
 def _distinct(column: Cells, chosen: Flags) -> list[str]:

@@ -1,13 +1,14 @@
 """Finds the rows that have a value in common, in a few bytes a row however long the values are."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill import hashing
-from shardmill.splits.dealing import Values
+from shardmill.splits.dealing import Values, narrowest
 from shardmill.tables import cells
 from shardmill.tables.cells import Cells, Flags
 
@@ -16,6 +17,16 @@ from shardmill.tables.cells import Cells, Flags
 Codes = Values
 
 _HALF = np.uint64(32)
+
+
+def narrow_codes(column: Cells) -> tuple[Codes, list[Any]]:
+    """Numbers the few values of a column in sorted order, and lists them. Null is -1."""
+    values = pc.unique(column).drop_null().sort()
+    positions = pc.index_in(column, values)
+    codes = np.empty(len(column), narrowest(len(values)))
+    for span in cells.spans(len(column)):
+        codes[span] = positions[span].fill_null(-1).to_numpy()
+    return codes, values.to_pylist()
 
 
 def equal_rows(table: pa.Table, columns: Sequence[str]) -> Codes:

@@ -7,11 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill import hashing
-from shardmill.format.class_counts import memberships
+from shardmill.format.class_counts import LABEL_COLUMNS, memberships
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
-from shardmill.splits.assign import assign_splits, sorted_codes
+from shardmill.splits.assign import assign_splits
 from shardmill.splits.dealing import Values
+from shardmill.splits.links import narrow_codes
 from shardmill.tables import cells
 from shardmill.wording import counted
 
@@ -34,11 +35,10 @@ def limit_rows(manifest: Manifest, spec: Spec) -> Manifest:
         return manifest  # which fails as the full build would
     # Finding copies would mean reading every file.
     placed = assign_splits(manifest, spec.model_copy(update={"duplicates": "report"}))
-    usable = np.flatnonzero(is_usable)
     needed = placed.rows.select(["source", "id", "split", "stratum", "label", "label_name"])
-    chosen = usable[
-        _choose(cells.kept(needed, is_usable), manifest.label_type, spec.limit, spec.seed)
-    ]
+    chosen = _choose(cells.kept(needed, is_usable), manifest.label_type, spec.limit, spec.seed)
+    usable = np.flatnonzero(is_usable)
+    chosen = usable[chosen]
     notes = [f"a trial on {len(chosen):,} of {counted(total, 'row')}"]
     if len(usable) < total:
         first = manifest.rows.slice(int(is_usable.argmin()), 1).to_pylist()[0]
@@ -62,13 +62,25 @@ def _choose(rows: pa.Table, label_type: str, count: int, seed: int) -> Values:
     if len(rows) <= count:
         return np.arange(len(rows))
     luck = hashing.draw(cells.hashes(rows, ["source", "id"]), seed, "trial")
-    splits = sorted_codes(rows["split"])[0]
-    keys = [luck, sorted_codes(rows["stratum"])[0]]
+    splits = narrow_codes(rows["split"])[0]
+    keys = [luck, narrow_codes(rows["stratum"])[0]]
     if label_type == "class":
-        keys.append(rows["label"].to_numpy())
+        keys.append(narrow_codes(rows["label"])[0])
     drawn = _evenly(np.lexsort((*keys, splits)), count)
-    preferred = np.lexsort((luck, ~np.isin(np.arange(len(rows)), drawn)))
-    needed = _representatives(preferred, splits, *memberships(rows))[:count]
+    undrawn = np.ones(len(rows), np.bool_)
+    undrawn[drawn] = False
+
+    def offers_of(positions: Values, own: pa.Table) -> Values:
+        preferred = np.lexsort((luck[positions], undrawn[positions]))
+        offers = _offers(preferred, splits[positions], *memberships(own))
+        offers[:, 0] = positions[offers[:, 0]]
+        return offers
+
+    # The best of all rows are among the best of each batch.
+    heats = (offers_of(np.arange(s.start, s.stop), rows[s])[:, 0] for s in cells.spans(len(rows)))
+    finalists = np.unique(np.concatenate(list(heats)))
+    offers = offers_of(finalists, cells.taken(rows.select(LABEL_COLUMNS), finalists))
+    needed = _representatives(offers.tolist())[:count]
     others = _evenly(drawn[~np.isin(drawn, needed)], count - len(needed))
     return np.sort(np.concatenate([needed, others]))
 
@@ -77,17 +89,21 @@ def _evenly(values: Values, count: int) -> Values:
     return values[(2 * np.arange(count) + 1) * len(values) // (2 * count or 1)]
 
 
-def _representatives(preferred: Values, splits: Values, members: Values, classes: Values) -> Values:
-    """Gives few rows that have all splits and classes between them, the splits' first."""
+def _offers(preferred: Values, splits: Values, members: Values, classes: Values) -> Values:
+    """Gives the best row for each split and class, with those two. The best come first."""
     ranks = np.argsort(preferred)
     # Every row can stand for its split, whatever its class.
     members = np.concatenate([members, preferred])
     codes = np.unique(classes, return_inverse=True)[1]
     codes = np.concatenate([codes, np.full(len(preferred), _NO_CLASS)])
     order = np.argsort(ranks[members], kind="stable")
-    pairs = (codes[order] + 1) * (splits.max() + 1) + splits[members[order]]
+    pairs = (codes[order] + 1) * (int(splits.max()) + 1) + splits[members[order]]
     best = order[np.sort(np.unique(pairs, return_index=True)[1])]
-    offers = np.column_stack([members[best], splits[members[best]], codes[best]]).tolist()
+    return np.column_stack([members[best], splits[members[best]], codes[best]])
+
+
+def _representatives(offers: list[list[int]]) -> Values:
+    """Gives few rows that have all splits and classes between them, the splits' first."""
     rows: list[int] = []
     seen_splits, seen_classes = set[int](), {_NO_CLASS}
     for wanted in ((True, True), (True, False), (False, True)):

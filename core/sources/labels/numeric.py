@@ -1,6 +1,7 @@
 """Labels that are a number, or a number for each class."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -117,9 +118,7 @@ def _numbers(
     for position, (name, raw) in enumerate(columns.items()):
         text = cells.trimmed(raw)
         spelled = numbers.with_points(text, name, label.parts)
-        for word, digit in _AS_DIGITS.items():
-            spelled = pc.if_else(pc.equal(pc.ascii_lower(spelled), word), digit, spelled)
-        exact = precision.to_numbers(spelled)
+        exact = np.concatenate([_exact(batch) for batch in cells.batches(spelled)])
         with np.errstate(over="ignore"):
             matrix[:, position] = exact
         if loss := precision.float32_loss(exact):
@@ -131,12 +130,26 @@ def _numbers(
             )
         empty &= cells.is_empty(text)
         if (bad := ~np.isfinite(matrix[:, position])).any():
-            shown = pc.utf8_slice_codeunits(text, 0, 200)
-            why = pc.binary_join_element_wise(f"{name} is '", shown, "', not a number", "")
-            faults = pc.coalesce(faults, pc.if_else(bad, why, None))
-    invalid = ~np.isfinite(matrix).all(axis=1)
+            why = cells.mapped(functools.partial(_no_number, name), text)
+            faults = cells.replaced(faults, bad & cells.marked(pc.is_null, faults), why)
+    invalid = np.asarray(~np.isfinite(matrix).all(axis=1))
     matrix[invalid] = np.nan
-    written = [pa.chunked_array([column]).cast(pa.string()) for column in matrix.T]
-    label_names = pc.if_else(invalid, None, pc.binary_join_element_wise(*written, " "))
-    faults = label.excuse_optional(pc.if_else(empty, EMPTY, faults))
+    label_names = cells.collected(_written(matrix[at], invalid[at]) for at in cells.spans(count))
+    faults = label.excuse_optional(cells.replaced(faults, empty, EMPTY) if empty.any() else faults)
     return matrix, label_names, faults, losses
+
+
+def _exact(spelled: Cells) -> np.typing.NDArray[np.float64]:
+    for word, digit in _AS_DIGITS.items():
+        spelled = pc.if_else(pc.equal(pc.ascii_lower(spelled), word), digit, spelled)
+    return precision.to_numbers(spelled)
+
+
+def _no_number(name: str, text: Cells) -> Cells:
+    shown = pc.utf8_slice_codeunits(text, 0, 200)
+    return pc.binary_join_element_wise(f"{name} is '", shown, "', not a number", "")
+
+
+def _written(matrix: np.typing.NDArray[np.float32], invalid: cells.Flags) -> pa.Array:
+    columns = [pa.array(column).cast(pa.string()) for column in matrix.T]
+    return pc.if_else(invalid, None, pc.binary_join_element_wise(*columns, " "))
