@@ -31,6 +31,7 @@ from shardmill.splits.near_duplicates import with_unseen_rows
 from shardmill.splits.trial import limit_rows
 from shardmill.storage import storage_for
 from shardmill.storage.listings import keeping_listings
+from shardmill.tables import cells
 from shardmill.wording import first_few
 from shardmill.write.calls import decode_with
 from shardmill.write.merging import has_files_to_merge
@@ -153,7 +154,7 @@ def _unwritten_rows(job: Job, rows: pa.Table, dataset: Published, decision: Deci
     is_wanted = decision.rows.records < 0 if job.sync else ~decision.rows.has_record
     if job.spec.near_duplicates:
         return with_unseen_rows(rows, is_wanted, dataset)
-    return rows.filter(is_wanted)
+    return cells.kept(rows, is_wanted)
 
 
 @keeping_listings()

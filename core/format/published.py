@@ -63,16 +63,14 @@ class Published:
         rejects = self.rejects(columns)
         return joined([self.records(columns), *([] if rejects is None else [rejects])])
 
+    def record_batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """Like `records`, a few tables at a time."""
+        tables = [shard.table for shard in self.info.shards]
+        return _batched(read_tables(self.folder, tables, columns))
+
     def entry_batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         """All the dataset's records and then its rejects, a few tables at a time."""
-        batch, count = [], 0
-        for table in read_tables(self.folder, self._entry_files, columns):
-            batch.append(table)
-            if (count := count + len(table)) >= _BATCH_ROWS:
-                yield joined(batch)
-                batch, count = [], 0
-        if batch:
-            yield joined(batch)
+        return _batched(read_tables(self.folder, self._entry_files, columns))
 
     def entries_at(self, positions: Positions, columns: Sequence[str]) -> pa.Table:
         """Takes rising positions in `entry_batches`. Reads only the tables that they are in."""
@@ -156,9 +154,18 @@ class Remainder(Published):
         self, columns: Sequence[str] | None = None, splits: Sequence[str] | None = None
     ) -> pa.Table:
         assert splits is None
-        stays = np.ones(self.info.records, bool)
+        return super().records(columns).filter(self._stays())
+
+    def record_batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        stays, start = self._stays(), 0
+        for batch in super().record_batches(columns):
+            yield batch.filter(stays[start : start + len(batch)])
+            start += len(batch)
+
+    def _stays(self) -> NDArray[np.bool_]:
+        stays = np.ones(self.info.records, np.bool_)
         stays[self.leaving] = False
-        return super().records(columns).filter(stays)
+        return stays
 
     def departing(self, columns: Sequence[str]) -> pa.Table:
         """The records that are leaving. Only their shards' tables are read."""
@@ -168,6 +175,17 @@ class Remainder(Published):
 def joined(tables: Iterable[pa.Table]) -> pa.Table:
     """A column may be in only some shards' tables."""
     return pa.concat_tables(tables, promote_options="permissive")
+
+
+def _batched(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    batch, count = [], 0
+    for table in tables:
+        batch.append(table)
+        if (count := count + len(table)) >= _BATCH_ROWS:
+            yield joined(batch)
+            batch, count = [], 0
+    if batch:
+        yield joined(batch)
 
 
 def read_tables(

@@ -14,13 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardmill import hashing
 from shardmill.errors import DataError
 from shardmill.format.published import Positions, Published, Remainder
 from shardmill.model.rows import with_column
 from shardmill.sources.inheriting import model_dataset, with_inherited_splits
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
+from shardmill.tables.cells import hashes as hashes_of
+from shardmill.tables.cells import kept
 from shardmill.wording import counted, first_few
 
 Flags = NDArray[np.bool_]
@@ -66,7 +67,7 @@ class RowKeys(NamedTuple):
 
     @classmethod
     def of(cls, rows: pa.Table) -> "RowKeys":
-        return cls(hashing.hash_rows(rows, BY_ID[0]), rows["row_digest"].to_numpy())
+        return cls(hashes_of(rows, BY_ID[0]), rows["row_digest"].to_numpy())
 
     def first(self, count: int) -> "RowKeys":
         return RowKeys(self.names[:count], self.cells[:count])
@@ -107,8 +108,8 @@ def _sorted(hashes: Hashes) -> tuple[Positions, Hashes]:
 def _hashes(rows: pa.Table, columns: list[str], chosen: Flags) -> Hashes:
     """A later key is often left with only a few rows."""
     if chosen.sum() * 4 < len(chosen):
-        return hashing.hash_rows(rows.select(columns).filter(chosen), columns)
-    return hashing.hash_rows(rows, columns)[chosen]
+        return hashes_of(kept(rows.select(columns), chosen), columns)
+    return hashes_of(rows, columns)[chosen]
 
 
 def matched(known: pa.Table, matches: Positions) -> pa.Table:

@@ -16,7 +16,7 @@ from shardmill.sources.locate import as_paths, is_utf8
 from shardmill.sources.manifest import Manifest
 from shardmill.sources.source import Part, Source
 from shardmill.storage import storage_for
-from shardmill.tables.cells import Cells, chained
+from shardmill.tables.cells import Cells, chained, matches
 from shardmill.tables.table import Remarks
 
 
@@ -30,7 +30,7 @@ def with_members(manifest: Manifest) -> Manifest:
     packed = {}
     for files in sorted(loose, key=lambda each: each.column):
         column = rows[files.column]
-        if not pc.any(pc.match_substring_regex(column, f"{EXTENSION}/")).as_py():
+        if not matches(column, f"{EXTENSION}/").any():
             continue
         if any(entries := list(map(_entry, column.to_pylist()))):
             packed[files] = Members(files.column, files)
