@@ -3,7 +3,7 @@
     python benchmarks/clusters.py [flink] [spark]
 
 The clusters are the tests' standalone ones, on this machine. The builds on eight slots are given no
-option about their size. It takes about eleven minutes, and needs Java.
+option about their size. It takes about twelve minutes, and needs Java.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ from support import engines, photos
 from support.naps import Naps
 
 ROWS = 256
-SECONDS_A_ROW = 1.5
+SECONDS_A_ROW = 1.7
 TARGET = 0.25
 CLUSTERS = {"flink": engines.flink_cluster, "spark": engines.spark_cluster}
 
