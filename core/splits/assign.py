@@ -15,6 +15,7 @@ from shardmill.model.rows import GROUP_SEPARATOR, with_column
 from shardmill.sources.inheriting import with_inherited_splits
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
+from shardmill.spill import spilled
 from shardmill.splits import links
 from shardmill.splits.balancing import deal_by_classes
 from shardmill.splits.dealing import Values, deal, narrowest, tally
@@ -346,8 +347,8 @@ def _with_published(rows: pa.Table, manifest: Manifest, spec: Spec) -> pa.Table:
     table = rows.select([name for name in columns if name in rows.column_names])
     if not manifest.published:
         return table
-    known = manifest.published.records(columns)
-    return pa.concat_tables([table, known], promote_options="permissive")
+    known = spilled(each.combine_chunks() for each in manifest.published.record_batches(columns))
+    return pa.concat_tables([table, *known], promote_options="permissive")
 
 
 def _folds_of(given: Cells, spec: Spec) -> Values:

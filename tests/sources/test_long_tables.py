@@ -3,6 +3,8 @@
 import json
 import resource
 import signal
+import subprocess
+import sys
 import tempfile
 
 import numpy as np
@@ -113,3 +115,43 @@ def test_a_temporary_file_that_cannot_grow(desk):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert f"one in {tempfile.gettempdir()} could not grow past 1" in str(caught.value)
     assert "set TMPDIR" in str(caught.value)
+
+
+# With small blocks, a few hundred thousand rows behave as many millions do.
+PLAN = """
+import re, sys
+from shardmill.launch import cli
+from shardmill import preview, spill
+from shardmill.splits import dealing
+from shardmill.tables import cells, text
+spill._HELD_BYTES, cells._BATCH_ROWS = 0, 1 << 13
+text._BLOCK_BYTES = text.HEAD_BYTES = 1 << 18
+dealing._SWAPPED = dealing._PLACED_ONE_BY_ONE = 100
+assert not cli.main(["plan", sys.argv[1], "--folds", "5", "--group", "patient", "--json"])
+print(re.search(r"VmHWM:\\s*(\\d+) kB", open("/proc/self/status").read())[1])
+"""
+
+
+def peak_of_plan(folder, count):
+    random = np.random.default_rng(0)
+    table = {
+        "image": [f"ISIC_{at:016}.jpg" for at in range(count)],
+        "label": random.choice(["melanoma", "nevus", ""], count, p=[0.2, 0.799, 0.001]),
+        "patient": random.integers(count // 4, size=count),
+    }
+    pyarrow.csv.write_csv(pa.table(table), path := folder / f"{count}.csv")
+    command = [sys.executable, "-c", PLAN, path]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    facts, peak = done.stdout.splitlines()
+    assert json.loads(facts)["rows"] == count
+    return int(peak) * 1024
+
+
+def test_planning_takes_under_100_bytes_a_row(tmp_path, monkeypatch):
+    # Arrow's own allocator takes and gives back in steps that are larger than these rows.
+    monkeypatch.setenv("ARROW_DEFAULT_MEMORY_POOL", "system")
+    folder = tmp_path / ("a-long-folder" * 4)
+    folder.mkdir()
+    (folder / f"ISIC_{0:016}.jpg").touch()
+    few, many = 50_000, 450_000
+    assert (peak_of_plan(folder, many) - peak_of_plan(folder, few)) / (many - few) < 100
