@@ -20,7 +20,7 @@ ID, SPLIT, TRAIN_ONLY = _ADDED = "(id)", "(split)", "(train only)"
 
 _INDEX_COLUMN = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 # Well under what the leanest source takes, so that nothing that would fit is refused.
-_LEAST_BYTES_A_ROW = 48
+_LEAST_BYTES_A_ROW = 24
 _FIX = "Divide the rows among several datasets"
 
 
