@@ -85,13 +85,14 @@ def read_table(
 
 def _read_matches(source: Source, remarks: Remarks, *, head: bool) -> Table:
     read = functools.partial(read_table, source, head=head)
-    stack = read_stack(source.location, source.matched, read, remarks, head=head)
-    files, counts = source.matched[: len(stack.tables)], stack.counts
+    files = source.matched[: 1 if head else None]
+    stack = read_stack(source.location, files, read, remarks)
+    counts = list(map(len, stack.tables))
     table = with_file_splits(source, stack.whole, files, owners_of(counts), remarks)
     # A test set is expected to lack columns.
     starts, is_test = itertools.accumulate(counts, initial=0), table.unlabelled
     pairs = zip(stack.tables, starts, strict=False)
-    others = [each for each, at in pairs if each and (is_test is None or not is_test[at])]
+    others = [each for each, at in pairs if is_test is None or not is_test[at]]
     return with_gaps_doubted(table, others)
 
 

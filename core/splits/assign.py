@@ -305,7 +305,8 @@ class _Board:
         if not self.open.any():
             return
         self._draw_luck()
-        position_of = np.full(max(places.max(), codes.max()) + 2, -1, places.dtype)  # and of -1
+        highest = int(max(places.max(), codes.max()))
+        position_of = np.full(highest + 2, -1, places.dtype)  # and of -1
         position_of[codes] = np.arange(len(codes))
         settled = ~self.open & ~self.train_only & (position_of >= 0)[places]
         positions = position_of[places[settled]]

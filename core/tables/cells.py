@@ -95,7 +95,7 @@ def kept(rows: pa.Table, flags: Flags) -> pa.Table:
 def taken(rows: pa.Table, positions: npt.NDArray[Any]) -> pa.Table:
     """Like `take`, which would first copy each column into one chunk."""
     order = np.argsort(positions, kind="stable")
-    rising, parts = positions[order], [rows.schema.empty_table()]
+    rising, parts = positions[order].astype(np.int64), [rows.schema.empty_table()]
     for span in spans(len(rows)):
         first, last = np.searchsorted(rising, [span.start, span.stop])
         if first < last:

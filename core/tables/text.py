@@ -38,14 +38,6 @@ _GZIP = b"\x1f\x8b"
 _DOS_END = b"\x1a"
 
 
-class NoRowsError(DataError):
-    """A table is empty, or has only its header."""
-
-    @classmethod
-    def of(cls, location: str) -> "NoRowsError":
-        return cls(f"{location} has no rows. Give a table with one row for each image.")
-
-
 @dataclass(frozen=True)
 class TableFile:
     """A table whose rows name files, and what its caller knows of it.
@@ -105,7 +97,7 @@ class TableFile:
         return blocks
 
     def no_rows(self) -> DataError:
-        return NoRowsError.of(self.location)
+        return DataError(f"{self.location} has no rows. Give a table with one row for each image.")
 
     def count_column_names(self, row: Row) -> int:
         return sum(folded(cell) in self.known_names for cell in row)

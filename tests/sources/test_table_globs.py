@@ -62,20 +62,28 @@ def test_the_first_fault_is_named_with_its_file_and_line(parts):
 
 
 def test_a_bad_cell_is_placed_in_its_own_file(parts):
-    files = {"0.csv": "", "1.csv": "image,f\na.jpg,0\n", "2.csv": "image,f\nb.jpg,1\nc.jpg,x\n"}
+    files = {"1.csv": "image,f\na.jpg,0\n", "2.csv": "image,f\nb.jpg,1\nc.jpg,x\n"}
     with pytest.raises(DataError, match=r"part-2\.csv, row 2: the fold in 'f' is 'x'"):
         parts(files, fold_column="f")
 
 
-def test_empty_parts_are_passed_over_with_a_warning(desk, parts):
-    with pytest.raises(DataError, match=r"part-\* has no rows"):
-        parts({"0.csv": "image,label\n", "2.csv": ""})
-    found = parts({"1.csv": "image,label\na.jpg,x\n"})
-    desk.read("part-*", head=True)
-    assert found.rows["id"].to_pylist() == ["a.jpg"]
-    [warning] = found.warnings
-    assert "no rows in 2 files" in warning
-    assert "part-0.csv" in warning
+@pytest.mark.parametrize("content", ["", "image,label\n"])
+def test_an_empty_part_is_refused(parts, content):
+    with pytest.raises(DataError, match=r"part-2\.csv has no rows"):
+        parts({"1.csv": "image,label\na.jpg,x\n", "2.csv": content})
+
+
+@pytest.mark.parametrize(("typed", "text"), [(1.125, "1,5"), (["cat", "dog"], "cat|dog")])
+def test_text_is_not_mixed_with_what_it_could_spell_otherwise(desk, parts, typed, text):
+    pq.write_table(pa.table({"image": ["b.jpg"], "label": [typed]}), desk.root / "part-2.parquet")
+    with pytest.raises(DataError, match=r"'label' is string in .*1\.csv and .* in .*2\.parquet"):
+        parts({"1.csv": f"image;label\na.jpg;{text}\n"})
+
+
+def test_spellings_are_matched_also_if_the_first_file_lacks_the_column(parts):
+    files = {"1.csv": "image\na.jpg\n", "2.csv": "image,Site\nb.jpg,7\n"}
+    found = parts(files | {"3.csv": "image,site\nc.jpg,7\n"}, group=["site"], label_type="none")
+    assert found.rows["group"].to_pylist()[1:] == ["7", "7"]
 
 
 def test_a_column_that_a_file_lacks_is_pointed_out_if_it_is_used(parts):

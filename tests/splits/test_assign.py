@@ -10,7 +10,9 @@ from sklearn.model_selection import StratifiedGroupKFold
 from shardmill import DataError, Spec, UsageError
 from shardmill.model.rows import GROUP_SEPARATOR, ROW_SCHEMA
 from shardmill.sources.manifest import Manifest
+from shardmill.splits import assign, dealing, links
 from shardmill.splits.assign import assign_splits
+from shardmill.splits.known import IS_PINNED
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 labels = st.lists(st.sampled_from("aaaabbc"), min_size=1, max_size=120)
@@ -195,3 +197,20 @@ def test_a_rare_class_and_an_empty_split_are_named():
     assigned = assign_splits(manifest(["common"] * 20 + ["scarce"] * 2), Spec(folds=5))
     assert assigned.warnings == ("Too rare to reach every split: class 'scarce' (2 rows).",)
     assert "fold2" in assign_splits(manifest(["a"] * 2), Spec(folds=3)).warnings[0]
+
+
+@pytest.mark.parametrize("count", [126, 127, 128, 129])
+@pytest.mark.parametrize("group", [[], ["patient"]])
+def test_narrow_numbers_deal_as_wide_ones_do(count, group, monkeypatch):
+    rows = range(3 * count)
+    folds = [row if row < count else None for row in rows]
+    source = manifest([str(row % count) for row in rows], group=[str(row // 2) for row in rows])
+    if not group:
+        pinned = pa.array([fold is not None for fold in folds])
+        known = manifest(source.rows["stratum"], fold=folds).rows.append_column(IS_PINNED, pinned)
+        source = Manifest(known, label_type="class")
+    narrow = splits_of(source, folds=count, group=group)
+    assert len(set(narrow)) == count
+    for module in (assign, dealing, links):
+        monkeypatch.setattr(module, "narrowest", lambda _: np.dtype(np.int64))
+    assert splits_of(source, folds=count, group=group) == narrow
