@@ -13,7 +13,8 @@ RACE_TESTS := tests/scheduling/test_races.py
 CONTRACT_TESTS := $(addprefix tests/compatibility/test_released_,datasets.py examples.py)
 CONTRACT_TESTS += $(addprefix tests/pipelines/test_,beam_internals.py engine_imports.py own_pipeline.py)
 # And these, which run whole builds again and again.
-BUILD_TESTS := $(addprefix tests/pipelines/test_,bad_input.py duplicates.py element_sizes.py real_manifests.py same_bytes.py user_functions.py)
+BUILD_TESTS := $(addprefix tests/pipelines/test_,bad_input.py duplicates.py element_sizes.py real_manifests.py)
+BUILD_TESTS += $(addprefix tests/pipelines/test_,remote_launcher.py same_bytes.py user_functions.py)
 BUILD_TESTS += $(addprefix tests/scheduling/test_,append.py comparison.py reruns.py sync.py)
 BUILD_TESTS += $(addprefix tests/splits/test_,known.py near_duplicates.py)
 BUILD_TESTS += $(addprefix tests/report/test_,command.py layouts.py) tests/exports/test_exporting.py

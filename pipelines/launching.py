@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import pyarrow as pa
 
@@ -19,6 +20,7 @@ from shardmill.pipelines.progress import watching
 from shardmill.pipelines.results import BuildResult, Progress, Status
 from shardmill.pipelines.runners import Runner
 from shardmill.preview import with_beam_shards
+from shardmill.spec.model import with_array_defaults
 from shardmill.storage import allowance
 
 
@@ -31,7 +33,7 @@ def launch(job: Job, runner: Runner, on_progress: Callable[[Progress], None] | N
     try:
         job.check_source(at_a_glance=is_remote)
         with _occupying(workspace) as base:
-            job = job.prepared()
+            job = job.prepared(at_a_glance=is_remote)
             early = _decide_unseen(job, base) if is_remote else decide_early(job, base)
             if early and not early.has_work:
                 clear_failures(base)
@@ -59,16 +61,18 @@ def _decide_unseen(job: Job, base: Snapshot) -> Decision | None:
     if base.info is None:
         with allowance.at_a_glance():
             return decide(job, base)
-    elif not job.overwrite and _is_made_otherwise(job, base.info):
-        return decide(job, base)
+    elif not job.overwrite:
+        specs = [job.spec, with_array_defaults(job.spec)] if job.lacks_defaults else [job.spec]
+        nearest = min(map(job.with_spec, specs), key=partial(_differences, info=base.info))
+        if _differences(nearest, base.info):
+            return decide(nearest, base)
     return None
 
 
-def _is_made_otherwise(job: Job, info: DatasetInfo) -> bool:
-    return bool(
-        compare.spec_differences(info, job.spec, job.builds_on_dataset)
-        or compare.function_differences(info.functions, FunctionInfo.of(job.functions))
-    )
+def _differences(job: Job, info: DatasetInfo) -> int:
+    in_spec = compare.spec_differences(info, job.spec, job.builds_on_dataset)
+    in_code = compare.function_differences(info.functions, FunctionInfo.of(job.functions))
+    return len(in_spec) + len(in_code)
 
 
 def _kind_of_run(runner: Runner) -> RunKind:

@@ -105,9 +105,10 @@ class BuildDataset(Stage):
         return beam.ParDo(_Start(job))
 
     def _prepared(self, pipeline: beam.Pipeline) -> Job:
-        job = self._job
-        job.check_source(at_a_glance=not runner_of(pipeline).endswith(_LOCAL_RUNNERS))
-        return with_beam_shards(job.in_run(workspace_for(pipeline, job.out).run).prepared())
+        job = self._job.in_run(workspace_for(pipeline, self._job.out).run)
+        is_remote = not runner_of(pipeline).endswith(_LOCAL_RUNNERS)
+        job.check_source(at_a_glance=is_remote)
+        return with_beam_shards(job.prepared(at_a_glance=is_remote))
 
 
 class BuildLaunched(BuildDataset):

@@ -23,6 +23,7 @@ from shardmill.format.snapshot import Replaced, Snapshot
 from shardmill.model.functions import Functions
 from shardmill.model.rows import Rows
 from shardmill.sources.containers.gathered import gather_rows
+from shardmill.sources.glance import late_defaults
 from shardmill.sources.inheriting import with_inherited_splits
 from shardmill.sources.loading import load_source, spec_for
 from shardmill.sources.manifest import Manifest
@@ -65,6 +66,8 @@ def start_job(job: Job) -> Manifest | DatasetInfo:
     workspace = job.workspace
     runs.require_ticket(workspace)
     base = settle(workspace)
+    defaults = late_defaults(job.source, job.spec) if job.lacks_defaults else {}
+    job = job.with_spec(job.spec.model_copy(update=defaults))
     try:
         decision = decide(job, base)
     except (DataError, OSError) as error:
@@ -73,7 +76,7 @@ def start_job(job: Job) -> Manifest | DatasetInfo:
         raise runs.OvertakenError.at(job.out) from error
     if decision.has_work:
         workspace.post(vanished=decision.vanished)
-        return rows_to_write(job, decision)
+        return dataclasses.replace(rows_to_write(job, decision), defaults=defaults)
     clear_failures(base)
     workspace.post(is_idle=True, vanished=decision.vanished, warnings=decision.warnings)
     if not workspace.has_launcher:
@@ -227,6 +230,7 @@ def plan_records(
         steps: the user's own, which the records will pass.
     """
     old = manifest.published.info if manifest.published else None
+    spec = spec.model_copy(update=manifest.defaults)
     spec = with_inherited_splits(with_defaults(spec, source, old) if source else spec)
     manifest = dataclasses.replace(manifest, functions=(*manifest.functions, *steps))
     warnings = _check_append(manifest, manifest.published, spec) if manifest.published else []

@@ -11,7 +11,8 @@ from shardmill.format.workspace import Workspace
 from shardmill.model.functions import Functions
 from shardmill.sources.containers.memory import save_source
 from shardmill.sources.glance import check_at_a_glance, spec_at_a_glance
-from shardmill.sources.loading import check_source
+from shardmill.sources.inheriting import with_inherited_splits
+from shardmill.sources.loading import check_source, spec_for
 from shardmill.spec import Spec
 from shardmill.storage import paths
 from shardmill.write.rejects import RejectLimit
@@ -29,6 +30,7 @@ class Job:
         run: the name of its folder in the workspace.
         workers: their number, if it is known and fixed.
         beam_shards: files per split, for Beam's own sharding.
+        lacks_defaults: whether the source's defaults are left for the job's first step to find.
     """
 
     source: Any
@@ -45,6 +47,7 @@ class Job:
     run: str = ""
     workers: int | None = None
     beam_shards: Mapping[str, int] | None = None
+    lacks_defaults: bool = False
 
     def __post_init__(self) -> None:
         if len(modes := [f"--{mode}" for mode in MODES if getattr(self, mode)]) > 1:
@@ -89,10 +92,16 @@ class Job:
             check = check_at_a_glance if at_a_glance else check_source
             check(source, self.spec, [self.out], roles=self.functions.roles)
 
-    def prepared(self) -> Self:
+    def prepared(self, *, at_a_glance: bool = False) -> Self:
         """Saves a source that is in memory, and gives the spec that source's defaults."""
         source, spec = self.source_path, self.spec
         if source is None:
             source, spec = save_source(self.source, spec, self.workspace.source)
-        spec = spec_at_a_glance(source, spec, roles=self.functions.roles)
-        return dataclasses.replace(self, source=source, spec=spec)
+        # Beam's own sharding has the launcher read the source anyway.
+        is_quick = at_a_glance and spec.sharding == "planned"
+        found = spec_at_a_glance(source, spec) if is_quick else spec_for(source, spec)
+        spec = found or with_inherited_splits(spec)
+        return dataclasses.replace(self, source=source, spec=spec, lacks_defaults=found is None)
+
+    def with_spec(self, spec: Spec) -> Self:
+        return dataclasses.replace(self, spec=spec)

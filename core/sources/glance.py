@@ -1,22 +1,18 @@
 """What a launcher can learn of a source at a cost that does not grow with the rows."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from shardmill.archives.shelf import Shelf, UnlistedError
+from shardmill.errors import UsageError
 from shardmill.format import names
-from shardmill.sources.arrays.naming import is_npy
-from shardmill.sources.containers.finding import narrowed
 from shardmill.sources.folders.masks import check_masks_folder
-from shardmill.sources.inheriting import with_inherited_splits
 from shardmill.sources.labels.classes import given_classes
 from shardmill.sources.loading import check_source, spec_for
-from shardmill.sources.locate import ImageNames
-from shardmill.sources.source import Source
 from shardmill.spec import Spec
+from shardmill.spec.model import with_array_defaults
 from shardmill.storage import allowance, paths, storage_for
 from shardmill.tables.table import Remarks
-
-_IMAGES = ImageNames(has_decoder=False)
+from shardmill.wording import first_few
 
 
 def check_at_a_glance(
@@ -31,39 +27,26 @@ def check_at_a_glance(
             check_masks_folder(spec.masks)
 
 
-def spec_at_a_glance(source: str, spec: Spec, *, roles: frozenset[str]) -> Spec:
-    """Gives what `spec_for` does, without listing a large source that can have no defaults."""
+def spec_at_a_glance(source: str, spec: Spec) -> Spec | None:
+    """Gives what `spec_for` does, or None if the source is too large and its defaults can wait."""
     with allowance.at_a_glance() as spent:
         found = spec_for(source, spec)
     if not spent.is_too_much:
         return found
+    # A dataset's defaults shape the graph. Those of arrays only order and compress the records.
+    is_dataset = names.INFO in map(paths.name, [source, *spent.names])
+    is_dataset = is_dataset or bool(storage_for(source).stat(paths.join(source, names.INFO)))
     lacks_gzip = spec.gzip_level is not None and not spec.gzip
-    if lacks_gzip or _may_have_defaults(source, spec, roles):
-        return spec_for(source, spec)
-    return with_inherited_splits(spec)
+    return spec_for(source, spec) if is_dataset or lacks_gzip else None
 
 
-def _may_have_defaults(source: str, spec: Spec, roles: frozenset[str]) -> bool:
-    """Only a dataset has any, and stacked arrays, which have a file for each key of a record."""
-    storage = storage_for(source)
-    is_folder = storage.is_folder(source)
-    if _is_named_so(source) or (is_folder and storage.stat(paths.join(source, names.INFO))):
-        return True
-    shelf = Shelf(None, spec.encoding, glance=True)
-    try:
-        with allowance.at_a_glance(counts_bytes=False) as spent, shelf.opened():
-            location, _ = narrowed(Source(source, spec))
-            files = storage_for(location).children(location)
-            return _is_named_so(location) or any(map(is_npy, files))
-    except UnlistedError:
-        return True
-    # There are far more files than a record has keys. Only a folder could hold those by the way,
-    # and with that many images or arrays in it, it is read as a folder of those.
-    if not is_folder or len(spent.names) <= allowance.NAMES or spec.wants or "decoder" in roles:
-        return False
-    seen = map(paths.name, set(spent.names))
-    return sum(is_npy(name) or _IMAGES.is_image(name) for name in seen) < allowance.NAMES // 10
-
-
-def _is_named_so(location: str) -> bool:
-    return location.lower().endswith((".npy", ".npz", f"/{names.INFO}"))
+def late_defaults(source: str, spec: Spec) -> dict[str, Any]:
+    """For a job whose graph has been made without them."""
+    found, of_arrays = spec_for(source, spec), with_array_defaults(spec)
+    defaults = {key: value for key, value in found if value != getattr(spec, key)}
+    if late := [key for key in defaults if defaults[key] != getattr(of_arrays, key)]:
+        raise UsageError(
+            f"{source} is a dataset among too many other files for a remote job's launcher to "
+            f"learn its {first_few(late)}. Unpack it into a folder of its own."
+        )
+    return defaults

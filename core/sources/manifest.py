@@ -1,7 +1,9 @@
 """Makes one table of the sources' rows, and lays out their record."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -58,6 +60,7 @@ class Manifest(Listing):
         remedy: what would give labels to the rows that are rejected for theirs.
         copying: the keys, if the rows are records that are kept.
         likeness: which images look alike, once they have been searched.
+        defaults: the source's, for the plan, if the spec could not be given them in time.
     """
 
     layout: Layout | None = None
@@ -73,6 +76,7 @@ class Manifest(Listing):
     remedy: Remedy | None = None
     copying: Copying | None = None
     likeness: Likeness | None = None
+    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 def lay_out(

@@ -15,6 +15,7 @@ from apache_beam.options.pipeline_options import (
 )
 from apache_beam.portability.api import beam_job_api_pb2, beam_job_api_pb2_grpc
 
+from shardmill import stalls
 from shardmill.commit.job import Job
 from shardmill.errors import DataError, UsageError, suggest
 from shardmill.pipelines.runners import slots, usable_cores
@@ -103,6 +104,11 @@ class PortableRunner(BeamRunner):
                 server = server.with_property("spark.default.parallelism", size.tasks)
         else:
             size = slots.Size(None, slots.PROCESSES_BY_CORES)
+            if tasks:
+                stalls.warn(
+                    "--parallelism does not reach a Spark job server of your own. Start that "
+                    f"with -Dspark.default.parallelism={tasks}."
+                )
         self._set_unless_given(sdk_worker_parallelism=size.processes)
         return server
 

@@ -95,6 +95,8 @@ def size_for_flink(master: str | None, tasks: int | None) -> Size:
 def _usable_slots(managers: Sequence[_TaskManager]) -> int:
     """A job that lacks network memory fails, and Flink may fill any one task manager first."""
     free = sum(each.free for each in managers)
+    if 0 < 2 * free < (total := sum(each.slots for each in managers)):
+        stalls.warn(f"Only {free} of Flink's {total} slots are free, and this job keeps to those.")
     tasks = free
     while tasks > 1 and any(_network_mb(tasks, each.free) > each.network_mb for each in managers):
         tasks -= 1
@@ -134,10 +136,9 @@ def size_for_spark(
             f"{master} has not said how many cores it has, so the job may not fit them. To ask, "
             "Java has to be a JDK. Otherwise, give --parallelism and --sdk_worker_parallelism."
         )
-    if of_executor:
-        cores = [of_executor] * sum(each // of_executor for each in cores)
-    found = sum(cores) or _TASKS_FOR_UNKNOWN_SPARK
-    return _fitted(tasks or min(found, given.get("cores.max", found)), cores)
+    found = sum(each - each % (of_executor or 1) for each in cores) or _TASKS_FOR_UNKNOWN_SPARK
+    tasks = tasks or min(found, given.get("cores.max", found))
+    return _fitted(tasks, [of_executor] if of_executor else cores)
 
 
 def _fitted(tasks: int | None, slots_by_jvm: Sequence[int]) -> Size:

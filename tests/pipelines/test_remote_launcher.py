@@ -23,12 +23,14 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from shardmill import DataError, ShardmillError, Spec, UsageError
 from shardmill.commit.job import Job
 from shardmill.pipelines.launching import launch
+from shardmill.sources.glance import late_defaults
 from shardmill.sources.loading import spec_for
 from shardmill.storage import allowance, objects, storage_for
 from shardmill.tables import text
 from shardmill.tfrecord.framing import frame
 from shardmill.transforms import BuildDataset
 
+from support.builds import description, shard_files
 from support.comparisons import upload
 from support.containers import example, photo
 from support.plain_runner import PlainRunner
@@ -225,7 +227,8 @@ def test_twice_the_rows_cost_no_more(kind, tmp_path):
         assert larger["stat"] <= smaller["stat"] and larger["names"] <= smaller["names"]
         # Less than a byte for each further row.
         assert larger["bytes"] < smaller["bytes"] + MORE - MANY
-        assert job.spec == spec_for(str(more), spec)
+        later = late_defaults(job.source, job.spec) if job.lacks_defaults else {}
+        assert job.spec.model_copy(update=later) == spec_for(str(more), spec)
 
 
 def test_a_larger_dataset_costs_no_more(tmp_path):
@@ -298,11 +301,43 @@ def a_dataset(folder):
     return folder / "dataset"
 
 
-@pytest.mark.parametrize("make", [beside_other_files, in_a_zip, a_dataset])
-def test_a_source_too_large_for_a_glance_keeps_its_defaults(make, tmp_path, monkeypatch):
+def among_photos(make):
+    """Puts that source in a zip that has many photos besides."""
+
+    def packed(folder):
+        source = make(folder / "inner")
+        with zipfile.ZipFile(zipped(folder, MANY), "a") as archive:
+            for path in source.rglob("*"):
+                archive.write(path, f"inner/{path.relative_to(source)}")
+        return folder / "photos.zip/inner"
+
+    return packed
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+@pytest.mark.parametrize(
+    "make", [beside_other_files, in_a_zip, a_dataset, among_photos(beside_other_files)]
+)
+def test_a_source_too_large_for_a_glance_keeps_its_defaults(make, is_remote, tmp_path, monkeypatch):
     monkeypatch.setattr(allowance, "BYTES", 5000)
-    spec = submit(make(tmp_path / "source"), tmp_path / "out", Spec()).spec
-    assert (spec.gzip, spec.shuffle) == (True, False)
+    source, out = str(make(tmp_path / "source")), tmp_path / "out"
+    runner = PlainRunner(outlives_launcher=is_remote)
+    assert [runner.build(source, out, None).status for _ in "12"] == ["built", "up_to_date"]
+    spec = description(out)["spec"]
+    assert (spec["gzip"], spec["shuffle"]) == (True, False)
+    assert all(file.read_bytes().startswith(b"\x1f\x8b") for file in shard_files(out))
+
+
+def test_a_dataset_that_a_glance_misses_is_not_built_with_other_settings(tmp_path):
+    def grey(folder):
+        PlainRunner().build(str(flat(folder / "photos", FEW)), folder / "grey", Spec(channels=1))
+        return folder / "grey"
+
+    source, out = str(among_photos(grey)(tmp_path / "source")), tmp_path / "out"
+    with pytest.raises(UsageError, match=r"to learn its channels\. Unpack it"):
+        PlainRunner(outlives_launcher=True).build(source, out, None)
+    PlainRunner().build(source, out, None)
+    assert description(out)["spec"]["channels"] == 1
 
 
 def test_what_needs_no_row_is_still_refused_at_once(tmp_path):
