@@ -141,3 +141,16 @@ def test_a_spark_that_cannot_be_asked(submitted, caplog):
     seen = submitted(*STANDALONE)
     assert (seen["partitions"], seen["sdk_worker_parallelism"]) == (512, 0)
     assert "has not said how many cores it has" in caplog.text
+    seen = submitted(*STANDALONE, f"{PROPERTY}executor.cores=2")
+    assert (seen["partitions"], seen["sdk_worker_parallelism"]) == (512, 2)
+
+
+def test_a_spark_job_server_of_ones_own_cannot_be_told_its_tasks(submitted, caplog):
+    submitted("--runner=SparkRunner", "--job_endpoint=embed", "--parallelism=6")
+    assert "-Dspark.default.parallelism=6" in caplog.text
+
+
+def test_a_busy_flink(submitted, caplog):
+    with flink_master((20, 1), (20, 0)) as master:
+        assert submitted(*master)["parallelism"] == 1
+    assert "Only 1 of Flink's 40 slots are free" in caplog.text
