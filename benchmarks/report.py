@@ -1,6 +1,6 @@
 """Prints the benchmark's results as Markdown, and draws their chart.
 
-python benchmarks/report.py build/bench/results.json --chart docs/performance.svg
+python benchmarks/report.py build/bench/results.json --chart benchmarks/times.svg
 """
 
 import argparse
