@@ -5,7 +5,6 @@ The storages say here what they list and read, so no kind of source has to know 
 
 import contextlib
 import io
-import math
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -23,7 +22,7 @@ class _OverdrawnError(Exception):
 
 @dataclass
 class Spent:
-    bytes_left: float
+    bytes_left: int
     requests: int = 0
     names: list[str] = field(default_factory=list)
     is_too_much: bool = False
@@ -33,9 +32,9 @@ _spent: ContextVar[Spent | None] = ContextVar("spent", default=None)
 
 
 @contextlib.contextmanager
-def at_a_glance(*, counts_bytes: bool = True) -> Iterator[Spent]:
+def at_a_glance() -> Iterator[Spent]:
     """Ends the block quietly once it has spent too much. Nothing that it found holds then."""
-    token = _spent.set(spent := Spent(BYTES if counts_bytes else math.inf))
+    token = _spent.set(spent := Spent(BYTES))
     try:
         yield spent
     except Exception:
