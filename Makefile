@@ -25,7 +25,7 @@ SLOW_TESTS := $(FAULT_TESTS) $(RACE_TESTS) $(CONTRACT_TESTS) $(BUILD_TESTS)
 OLDEST_BEAM := $(shell sed -n 's/^ *"apache-beam>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 OLDEST_BEAM_TESTS := $(addprefix tests/pipelines/test_,main_job.py same_bytes.py own_pipeline.py beam_internals.py engine_imports.py)
 
-.PHONY: demo test test-faults test-races test-install test-kills test-interop test-oldest-beam test-runners
+.PHONY: demo docs test test-faults test-races test-install test-kills test-interop test-oldest-beam test-runners
 .PHONY: test-builds test-contracts lint types layers clean bench
 
 $(ENV): pyproject.toml setup.py
@@ -34,7 +34,12 @@ $(ENV): pyproject.toml setup.py
 	touch $@
 
 demo: $(ENV)
-	$(BIN)/python examples/demo.py build/demo
+	@$(BIN)/python examples/demo.py build/demo
+
+# Writes the generated reference pages, and what the examples print.
+docs: $(ENV)
+	$(BIN)/python docs/generate.py
+	$(BIN)/python tests/record_docs.py
 
 test: $(ENV)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(addprefix --ignore=,$(SLOW_TESTS))

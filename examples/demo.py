@@ -1,65 +1,41 @@
-"""Draws a small image set with three faults in it, builds a dataset, reads it and reports on it.
+"""Draws two small image sets, builds a dataset of each, and reads them back.
 
 Run it as: python examples/demo.py FOLDER
 """
 
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageDraw
+from samples import silence_tensorflow, write_coco, write_messy_folders
 
 import shardmill
-from shardmill.pipelines import build
 
-COUNTS = {"circle": 40, "square": 30, "star": 20, "triangle": 30}
-# Each shape's corners, as distances from its centre.
-CORNERS = {"circle": [1] * 90, "square": [1] * 4, "star": [1.1, 0.5] * 5, "triangle": [1.1] * 3}
-INKS = ["#ffd166", "#ff8fa3", "#8ce0c8", "#fff4e0", "#9ad1ff", "#ffab70"]
+SPLITS = "--splits train=0.8,val=0.2"
 
 
 def main(folder: Path) -> None:
-    images, dataset = folder / "shapes", folder / "dataset"
-    draw_image_set(images)
+    write_messy_folders(folder / "shapes", [40, 30, 20, 30])
+    write_coco(folder / "coco")
 
-    spec = shardmill.Spec(splits={"train": 0.7, "val": 0.15, "test": 0.15}, resize=128, shards=6)
-    result = build(images, dataset, spec, max_rejects=1, overwrite=True)
-    print(f"Built {dataset}: {result.records} records in {result.files} files, {result.splits}")
-    print(f"Rejected: {result.rejected}. Sets of identical images: {result.duplicates['sets']}")
+    print("Classification, from class folders with a damaged file and two copies among them:")
+    run(folder, f"build shapes dataset {SPLITS} --resize 128 --max-rejects 1 --overwrite")
+    run(folder, "report dataset")
+    print("\nDetection, from COCO annotations:")
+    run(folder, f"build coco boxes {SPLITS} --preset detection --overwrite")
 
-    for pixels, labels in shardmill.load(dataset, "train", supervised=True, batch_size=8).take(1):
-        print(f"A batch from tf.data: images {pixels.shape}, labels {labels.numpy()}", flush=True)
-
-    # The same as typing: shardmill report FOLDER/dataset
-    subprocess.run([sys.executable, "-m", "shardmill.launch", "report", dataset], check=True)
-
-
-def draw_image_set(images: Path) -> None:
-    """Writes images/CLASS/NN.jpg, and then makes the mistakes that real data has."""
-    random = np.random.default_rng(0)
-    for shape, count in COUNTS.items():
-        (images / shape).mkdir(parents=True, exist_ok=True)
-        for index in range(count):
-            draw(shape, random).save(images / shape / f"{index:02d}.jpg", quality=92)
-
-    shutil.copy(images / "star/03.jpg", images / "triangle/mislabelled.jpg")
-    Image.open(images / "circle/07.jpg").reduce(2).save(images / "circle/smaller.jpg")
-    (images / "square/truncated.jpg").write_bytes((images / "square/00.jpg").read_bytes()[:2000])
+    print("\nA batch of each, from tf.data:")
+    silence_tensorflow()
+    images, labels = next(iter(shardmill.load(folder / "dataset", supervised=True, batch_size=8)))
+    print(f"images {images.shape}, labels {labels.shape}")
+    images, objects = next(iter(shardmill.load(folder / "boxes", supervised=True, batch_size=8)))
+    print(f"images {images.shape}, boxes {objects['boxes'].shape}")
 
 
-def draw(shape: str, random: np.random.Generator) -> Image.Image:
-    """One shape on a blend of colours, drawn large and then shrunk to smooth its edges."""
-    size = 2 * random.integers(240, 360, 2)
-    blend = random.integers((10, 40, 90), (130, 140, 210), (2, 2, 3), np.uint8)
-    image = Image.fromarray(blend).resize(tuple(size), Image.Resampling.BICUBIC)
-    radii = np.array(CORNERS[shape]) * size.min() * random.uniform(0.2, 0.33)
-    turns = random.random() + np.arange(len(radii)) / len(radii)
-    centre = complex(*size * random.uniform(0.36, 0.64, 2))
-    corners = centre + radii * np.exp(2j * np.pi * turns)
-    ImageDraw.Draw(image).polygon([(c.real, c.imag) for c in corners], random.choice(INKS))
-    return image.reduce(2)
+def run(folder: Path, command: str) -> None:
+    print(f"\n$ shardmill {command}", flush=True)
+    program = [sys.executable, "-m", "shardmill.launch"]
+    subprocess.run([*program, *command.split()], cwd=folder, check=True)
 
 
 if __name__ == "__main__":

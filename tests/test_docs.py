@@ -1,8 +1,4 @@
-"""Runs the docs' `sh` and `python` blocks, in order, among small look-alike files.
-
-A plain block needs something that only a user has, such as a cluster. Its commands are parsed.
-A block that starts with a comment such as `# prep.py` is saved under that name.
-"""
+"""Runs the examples in the docs, and checks their printed output, their commands and their links."""
 
 import re
 from itertools import takewhile
@@ -10,35 +6,37 @@ from itertools import takewhile
 import pytest
 
 from shardmill.launch import cli, spec_flags
-from shardmill.pipelines import building
-from shardmill.pipelines.runners import choose_runner
 from shardmill.pipelines.runners.beam_options import check_flags
 
-from support.builds import IN_PROCESS
-from support.documents import OTHER_FRAMEWORKS, blocks, commands, lay_out_files, run_commands
+from support.documents import PAGES, blocks, commands, lay_out_files, run_page, steady
 from support.public_data import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    lay_out_files(folder := tmp_path_factory.mktemp("samples"))
+    return folder
 
 
 @pytest.mark.parametrize(
-    "page",
-    [p for p in PAGES if {"sh", "python"} & dict(blocks(p)).keys()],
-    ids=lambda page: page.name,
+    "page", [p for p in PAGES if {"console", "sh", "python"} & dict(blocks(p)).keys()], ids=name_of
 )
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    lay_out_files(tmp_path)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(building, "choose_runner", lambda *_: choose_runner(IN_PROCESS, None))
-    names = {}
-    for language, block in blocks(page):
-        if language == "sh":
-            run_commands(block)
-        elif file := re.match(r"# (\w+\.(py|yaml))\n", block):
-            (tmp_path / file[1]).write_text(block)
-        elif language == "python" and not OTHER_FRAMEWORKS.search(block):
-            exec(block, names)
+def test_the_examples_run_and_print_what_is_shown(page, samples, tmp_path):
+    for example in run_page(page, samples, tmp_path / "samples"):
+        assert steady(example.actual) == steady(example.shown), "make docs records the output"
+
+
+def test_a_wrong_count_in_a_page_is_noticed_and_another_time_is_not(samples, tmp_path):
+    (page := tmp_path / "page.md").write_text(
+        "```console\n$ echo 12 records in 1.5 s\n12 records in 20.1 s\n```\n"
+        "```python\nprint(12)\n```\n```output\n13\n```\n"
+    )
+    examples = run_page(page, samples, tmp_path / "samples")
+    assert [example.is_current for example in examples] == [True, False]
 
 
 def test_every_documented_command_parses():
@@ -58,7 +56,7 @@ def test_every_documented_command_parses():
             spec_flags.spec_from(arguments)
 
 
-@every_page
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "benchmarks/README.md"], ids=name_of)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
@@ -68,10 +66,15 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_every_page_and_flag_is_mentioned(capsys):
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [name_of(page) for page in PAGES[1:] if f"({name_of(page)})" not in readme] == []
+
+
+def test_every_flag_is_explained_outside_the_list_of_options(capsys):
     with pytest.raises(SystemExit):
-        cli.main(["build", "--help"])
+        cli.main(["build", "--help-all"])
     flags = set(re.findall(r"^  (--[a-z0-9-]+)", capsys.readouterr().out, re.MULTILINE))
-    text = "\n".join(page.read_text() for page in PAGES)
+    text = "\n".join(page.read_text() for page in PAGES if page.name != "command-line.md")
+    assert len(flags) > 60
     assert {flag for flag in flags if not re.search(rf"{flag}(?![\w-])", text)} == set()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text] == []

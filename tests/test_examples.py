@@ -1,4 +1,7 @@
+import os
+import re
 import runpy
+import subprocess
 import sys
 
 import pytest
@@ -13,22 +16,31 @@ EXAMPLES = ROOT / "examples"
 OUTPUTS = {
     "arrays": "9 batches: (20, 240, 14) -> (20, 80, 80, 1)",
     "celeba": "000005.jpg: (128, 128, 3) to (8, 8, 3), [0 1]",
-    "demo": "A batch from tf.data: images (8, 128, 128, 3)",
     "kaggle": "40 training images in 13 files, of (60, 80, 3)",
     "own_pipeline": "5 inverted images in fold0",
     "pixels": "label 3, shape (60, 80, 3), same as cv2.imread: True",
     "rotating": "5 files, none over 100 kB: True",
 }
+# The demo has a test of its own, the docs' tests run the samples, and the last is only imported.
+OTHERS = {"demo", "samples", "sample_images"}
 
 
-@pytest.mark.parametrize(
-    "name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"sample_images"})
-)
+@pytest.mark.parametrize("name", sorted({path.stem for path in EXAMPLES.glob("*.py")} - OTHERS))
 def test_an_example_runs(name, tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.setattr(sys, "argv", [name, str(tmp_path)])
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert OUTPUTS[name] in capsys.readouterr().out
+
+
+def test_the_demo_builds_both_sets_without_tensorflows_logs(tmp_path):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    command = [sys.executable, EXAMPLES / "demo.py", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=True)
+    assert "images (8, 128, 128, 3), labels (8,)" in done.stdout
+    assert "images (8, 160, 240, 3), boxes (8, 3, 4)" in done.stdout
+    ours = re.compile(r"note: |[\d,]+ of [\d,]+ ")
+    assert [line for line in done.stderr.splitlines() if not ours.match(line)] == []
 
 
 def test_the_imagenet_spec(tmp_path):

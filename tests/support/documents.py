@@ -1,97 +1,134 @@
-"""The examples in the docs, and the small look-alike files that they run among."""
+"""Runs the examples in the docs among the sample data, and compares what they print.
 
+CONTRIBUTING.md says what each kind of block means.
+"""
+
+import contextlib
+import io
+import os
 import re
 import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
 
-import numpy as np
+from shardmill.launch import cli
+from shardmill.pipelines import building
+from shardmill.pipelines.runners import choose_runner
 
-from support.builds import shardmill, tree
-from support.containers import hub_file, pack, photo_records, samples, write_records
-from support.image_samples import saved, texture, tiff
-from support.photos import class_folders, draw, manifest, scenes, write_image
+from support.builds import IN_PROCESS
+from support.photos import draw, write_image
+from support.public_data import ROOT
 
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # A block that imports one of these is left to tests/interop.
 OTHER_FRAMEWORKS = re.compile(r"^(import|from) (grain|torch|tensorflow_datasets|tfrecord)", re.M)
 
+_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+_PROMPT = re.compile(r"^\$ ((?:.*\\\n)*.*)\n", re.MULTILINE)
+_SHELL_SYNTAX = re.compile(r"[|>&;$]")
+# On a terminal these lines are one bar.
+_PROGRESS = re.compile(r"^[\d,]+ of [\d,]+ rows(, .* s left)?\n", re.MULTILINE)
+# What differs by machine or by codec: times, sizes, dates, digests and the width of columns.
+_UNSTEADY = re.compile(
+    r'~?[\d.,]+ (s|[kMG]?B)\b|"(seconds|bytes)": [\d.]+|\d{4}-\d\d-\d\dT[\d:.+Z]+|\b[0-9a-f]{12,}\b'
+)
+_SHOWN_FOLDER = "/home/you/samples"
+
+
+class Example(NamedTuple):
+    """Where a block's text lies in its page, and the text that running it gave."""
+
+    span: tuple[int, int]
+    shown: str
+    actual: str
+
+    @property
+    def is_current(self):
+        return steady(self.shown) == steady(self.actual)
+
 
 def blocks(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return _BLOCK.findall(page.read_text())
 
 
 def commands(block):
     return [shlex.split(line, comments=True) for line in block.replace("\\\n", " ").splitlines()]
 
 
+def steady(text):
+    return [" ".join(line.split()) for line in _UNSTEADY.sub("_", text).splitlines()]
+
+
 def lay_out_files(folder):
-    class_folders(folder / "photos", 30)
-    rows = [(f"{index}.jpg", index % 2, f"p{index // 2}") for index in range(40)]
-    manifest(folder / "train_images/train.csv", "image_id,label,patient_id", rows).rename(
-        folder / "train.csv"
-    )
-    lines = (folder / "train.csv").read_text().replace("0.jpg,0", "0.jpg,1").splitlines()
-    (folder / "corrected.csv").write_text("\n".join(lines[:-2]))
-    write_image(folder / "test_images/unseen.jpg", draw(0))
-    write_image(folder / "cat.png", draw(1))
+    """The sample data that readers have, and a few files that only the reference pages name."""
+    subprocess.run([sys.executable, ROOT / "examples/samples.py", folder], check=True)
     write_image(folder / "img_align_celeba/000001.jpg", draw(2, 178, 218))
-    (folder / "list_attr_celeba.txt").write_text("1\nBangs Young\n000001.jpg -1  1\n")
-    (folder / "list_eval_partition.txt").write_text("000001.jpg 0\n")
-    (folder / "spectrograms").mkdir()
-    for index in range(4):
-        np.save(folder / f"spectrograms/{index}.npy", np.ones((index + 1, 8), "f4"))
-    maps = np.random.default_rng(0).random((20, 4, 4, 1))
-    np.savez(folder / "maps.npz", factorData=maps, out_matrixData=maps, out_class=np.arange(20) % 2)
-    lay_out_deep_images(folder)
-    lay_out_objects(folder)
-    lay_out_containers(folder)
-
-
-def lay_out_containers(folder):
-    pack(folder / "photos.zip", folder / "photos")
-    images = {f"train_images/{name}": data for name, data in tree(folder / "train_images").items()}
-    pack(folder / "comp.zip", images | {"train.csv": (folder / "train.csv").read_bytes()})
-    pack(folder / "shard-0.tar", samples(range(6)))
-    hub_file(folder / "data/train-00000-of-00001.parquet", range(6))
-    write_records(folder / "old/0.tfrec", photo_records(range(15)))
-
-
-def lay_out_objects(folder):
-    scenes(folder / "coco")
-    (folder / "export/labels").mkdir(parents=True)
-    for index in range(5):
-        write_image(folder / f"export/images/{index}.jpg", draw(index))
-        (folder / f"export/labels/{index}.txt").write_text("0 0.5 0.5 0.2 0.2\n")
     files = {
-        "export/data.yaml": "train: images\nnames: [cone]\n",
-        "boxes.csv": "filename,class,xmin,ymin,xmax,ymax\n0.jpg,cat,4,3,14,15\n",
-        "wheat.csv": 'image_id,bbox\n0,"[4, 3, 10, 12]"\n',
-        "ships.csv": "ImageId,EncodedPixels\n0.jpg,5 10 35 10\n",
+        "list_attr_celeba.txt": "1\nBangs Young\n000001.jpg -1  1\n",
+        "list_eval_partition.txt": "000001.jpg 0\n",
+        "wheat.csv": 'image_id,bbox\n000,"[4, 3, 10, 12]"\n',
+        "ships.csv": "ImageId,EncodedPixels\n000.jpg,5 10 235 10\n",
     }
     for name, text in files.items():
         (folder / name).write_text(text)
 
 
-def lay_out_deep_images(folder):
-    ramp = np.linspace(0, 4095, 32 * 32).astype(np.uint16).reshape(32, 32, 1)
-    files = {
-        "scans/a.png": saved(ramp, "PNG"),
-        "tiles/a.tif": tiff(ramp.repeat(13, axis=2)),
-        "pair/small.png": saved(texture(32, 32), "PNG"),
-        "pair/large.png": saved(texture(128, 128), "PNG"),
-        "pair/parts.png": saved(ramp // 1024, "PNG"),
-        "pairs.csv": b"image,large,depth,parts\n"
-        b"pair/small.png,pair/large.png,scans/a.png,pair/parts.png\n",
-    }
-    for name, data in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_bytes(data)
+def run_page(page, samples, folder, *, in_process=True):
+    """Runs its blocks in a copy of the samples, and gives those that show output."""
+    shutil.copytree(samples, folder)
+    names, printed, examples = {"__name__": "example"}, "", []
+    with contextlib.chdir(folder), _builds_in_this_process():
+        for match in _BLOCK.finditer(page.read_text()):
+            language, block = match.groups()
+            if file := re.match(r"# (\w+\.(py|yaml))\n", block):
+                Path(file[1]).write_text(block)
+            elif language == "sh":
+                run_commands(block)
+            elif language == "console":
+                transcript = "".join(
+                    f"$ {line}\n{_run(line, in_process)}" for line in _PROMPT.findall(block)
+                )
+                examples.append(Example(match.span(2), block, _as_shown(transcript)))
+            elif language == "python" and not OTHER_FRAMEWORKS.search(block):
+                with contextlib.redirect_stdout(out := io.StringIO()):
+                    exec(block, names)
+                printed = out.getvalue()
+            elif language == "output":
+                examples.append(Example(match.span(2), block, _as_shown(printed)))
+    return examples
 
 
 def run_commands(block):
-    for program, *words in commands(block):
-        assert program == "shardmill"
-        words, target = (words[:-2], words[-1]) if words[-2] == ">" else (words, None)
-        outcome = shardmill(*words)
-        assert outcome.status == 0, outcome.err
-        if target:
-            Path(target).write_text(outcome.out)
+    for line in block.replace("\\\n", " ").splitlines():
+        _run(line, in_process=True)
+
+
+def _run(line, in_process):
+    """Gives both streams as a terminal would. A line that ends in `# fails` has to."""
+    words = shlex.split(line.replace("\\\n", " "), comments=True)
+    if in_process and words[0] == "shardmill" and not _SHELL_SYNTAX.search(line):
+        out = io.StringIO()
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(out):
+            status = cli.main(words[1:] + IN_PROCESS * (words[1] == "build"))
+        text = out.getvalue()
+    else:
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        environment = os.environ | {"PATH": path, "PYTHONUNBUFFERED": "1", "LC_ALL": "C.UTF-8"}
+        done = subprocess.run(
+            ["bash", "-c", f"exec 2>&1; {line}"], capture_output=True, text=True, env=environment
+        )
+        status, text = done.returncode, done.stdout
+    assert bool(status) == line.endswith("# fails"), f"{line}\n{text}"
+    return _PROGRESS.sub("", text)
+
+
+def _as_shown(text):
+    return text.replace(os.getcwd(), _SHOWN_FOLDER)
+
+
+def _builds_in_this_process():
+    return mock.patch.object(building, "choose_runner", lambda *_: choose_runner(IN_PROCESS, None))
