@@ -21,6 +21,16 @@ import tifffile
 from PIL import Image
 from sample_images import CLASSES, Shape, mask, photo, scene
 
+PAIRS_SPEC = """\
+features:
+  image: {type: image}
+  target: {type: image, column: target}
+"""
+FUNCTION = """\
+def invert(image, row):
+    return 255 - image
+"""
+
 
 def main(folder: Path) -> None:
     write_class_folders(folder / "photos", [120, 100, 80, 100])
@@ -33,6 +43,8 @@ def main(folder: Path) -> None:
     write_archives(folder)
     write_parquet(folder / "data/train-00000-of-00001.parquet")
     write_tfrecords(folder / "old")
+    (folder / "pairs.yaml").write_text(PAIRS_SPEC)
+    (folder / "prep.py").write_text(FUNCTION)
     print(f"The sample data is in {folder}")
 
 
