@@ -138,7 +138,7 @@ class FunctionInfo(_Model):
 
 
 class DatasetInfo(_Model):
-    """docs/format.md describes every key."""
+    """docs/reference/format.md describes every key."""
 
     format_version: int = 1
     generation: int

@@ -13,7 +13,7 @@ gcs_utils._is_gcs_disabled = True
 def test_the_examples_for_other_frameworks_run(tmp_path, monkeypatch):
     lay_out_files(tmp_path)
     monkeypatch.chdir(tmp_path)
-    found = blocks(ROOT / "docs/other-frameworks.md")
+    found = blocks(ROOT / "docs/guides/other-frameworks.md")
     assert [language for language, _ in found].count("python") == 6
     for language, block in found:
         if language == "sh":
