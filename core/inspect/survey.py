@@ -49,7 +49,7 @@ class _File(NamedTuple):
 def survey(
     target: Published | Sequence[str], show: int, limit: int | None, image_folder: str | None
 ) -> dict[str, Any]:
-    """Gives the JSON that docs/inspecting.md describes."""
+    """Gives the JSON that docs/guides/tfrecords.md describes."""
     if isinstance(target, Published):
         info = target.info
         files = [_File(target.path(s.file), s.bytes, info.compression) for s in info.shards]
