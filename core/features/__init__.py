@@ -3,6 +3,7 @@
 from shardmill.features.arrays import ArrayFeature
 from shardmill.features.base import TYPES, AnyFeature, Feature
 from shardmill.features.copies import KeptFeature
+from shardmill.features.image_files import ImageFeature
 from shardmill.features.lists import ListFeature
 from shardmill.features.masks import MaskFeature
 from shardmill.features.objects import (
@@ -12,7 +13,7 @@ from shardmill.features.objects import (
     ObjectFeature,
     ObjectMaskFeature,
 )
-from shardmill.features.photos import ImageFeature, ImageSizeFeature
+from shardmill.features.photos import ImageSizeFeature
 from shardmill.features.values import LabelFeature, NumberFeature, TextFeature
 
 __all__ = [

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from shardmill.features.base import Feature, Field, Shape
 from shardmill.features.copies import DTYPES, KeptFeature
+from shardmill.features.image_files import ImageFeature
 from shardmill.features.masks import MaskFeature
-from shardmill.features.photos import ImageFeature, ImageSizeFeature
+from shardmill.features.photos import ImageSizeFeature
 from shardmill.features.values import LabelFeature, TextFeature
 from shardmill.model.schema import KeySummary, Schema
 

@@ -24,8 +24,8 @@ from shardmill.features.base import (
     Tensor,
 )
 from shardmill.features.copies import KeptFeature
+from shardmill.features.image_files import ImageFeature
 from shardmill.features.masks import MaskFeature
-from shardmill.features.photos import ImageFeature
 from shardmill.features.pictures import EncodedFeature
 from shardmill.features.targets import NUMPY, Arithmetic, Targets, check_box_format
 from shardmill.images.settings import ImageSettings, MaskForm

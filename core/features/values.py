@@ -21,8 +21,8 @@ from shardmill.features.base import (
     Tensor,
     TfdsForm,
 )
+from shardmill.features.image_files import follows_image_file
 from shardmill.features.objects import objects_on
-from shardmill.features.photos import follows_image_file
 from shardmill.model.columns import COLUMN, PREPARED
 
 if TYPE_CHECKING:

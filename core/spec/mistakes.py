@@ -8,7 +8,7 @@ import pydantic
 
 from shardmill.errors import suggest
 from shardmill.features import TYPES
-from shardmill.features.photos import Level
+from shardmill.features.image_files import Level
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 200
