@@ -28,8 +28,8 @@ from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
 from shardmill.spec.model import default_of, stored_form
 from shardmill.spec.options import FREE_ON_APPEND, IN_ROWS, STORED_IF_GIVEN, keys_with
-from shardmill.splits.known import BY_CELLS, PLACE_COLUMNS, Flags, Hashes, RowKeys, placed_otherwise
-from shardmill.tables.cells import to_flags
+from shardmill.splits.known import BY_CELLS, PLACE_COLUMNS, Hashes, RowKeys, placed_otherwise
+from shardmill.tables.cells import Flags, to_flags
 from shardmill.wording import first_few
 
 _BATCH_ROWS = 1 << 16

@@ -117,6 +117,9 @@ def _arranged(rows: pa.Table) -> tuple[NDArray[Any], NDArray[np.int64]]:
 
 
 def _codes(texts: Cells) -> NDArray[np.int32]:
-    """Numbers the distinct values from 0. Null is -1."""
+    """Numbers the distinct values from 0. Null is -1.
+
+    `links.narrow_codes` would sort and list them too, and digests can be nearly as many as rows.
+    """
     codes = [chunk.indices for chunk in pc.dictionary_encode(texts).chunks]
     return np.asarray(pa.chunked_array(codes, pa.int32()).fill_null(-1).to_numpy())

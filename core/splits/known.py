@@ -20,11 +20,10 @@ from shardmill.model.rows import with_column
 from shardmill.sources.inheriting import model_dataset, with_inherited_splits
 from shardmill.sources.manifest import Manifest
 from shardmill.spec import Spec
+from shardmill.tables.cells import Flags, kept, to_flags
 from shardmill.tables.cells import hashes as hashes_of
-from shardmill.tables.cells import kept
 from shardmill.wording import counted, first_few
 
-Flags = NDArray[np.bool_]
 Hashes = NDArray[np.uint64]
 
 BY_ID = (["source", "id"],)
@@ -146,10 +145,10 @@ def _as_successors(manifest: Manifest, dataset: Remainder, spec: Spec) -> Manife
     was = matched(departing, match_rows(rows, departing, BY_CONTENT))
     splits = _outer_splits(was)
     # The rows that the source calls train are dealt, and may be in any split that is.
-    was_dealt = _flags(pc.is_in(splits, pa.array(["train", *spec.splits])))
-    stays = _flags(pc.equal(rows["split"].fill_null("train"), "train")) & was_dealt
-    stays |= _flags(pc.is_null(rows["split"])) & _flags(pc.equal(was["source"], ""))
-    stays &= ~_flags(rows["train_only"])
+    was_dealt = to_flags(pc.is_in(splits, pa.array(["train", *spec.splits])))
+    stays = to_flags(pc.equal(rows["split"].fill_null("train"), "train")) & was_dealt
+    stays |= to_flags(pc.is_null(rows["split"])) & to_flags(pc.equal(was["source"], ""))
+    stays &= ~to_flags(rows["train_only"])
     rows = _pinned(
         rows,
         stays,
@@ -157,7 +156,7 @@ def _as_successors(manifest: Manifest, dataset: Remainder, spec: Spec) -> Manife
         fold=rows["fold"] if spec.fold_column else was["fold"],
         train_only=rows["train_only"] if spec.train_only else was["train_only"],
     )
-    is_same = pa.array(_flags(pc.equal(rows["digest"], was["digest"])))
+    is_same = pa.array(to_flags(pc.equal(rows["digest"], was["digest"])))
     rows = rows.append_column(REPLACES, was[REPLACES]).append_column(IS_SAME, is_same)
     warnings = (*manifest.warnings, *_doubt_positions(manifest, was))
     return dataclasses.replace(manifest, rows=rows, warnings=warnings)
@@ -177,16 +176,16 @@ def _as_in_dataset(manifest: Manifest, dataset: Published, spec: Spec) -> Manife
             f"{known['id'][0]}, and the source's like {rows['id'][0]}. Check both paths."
         )
     splits, warnings = _outer_splits(was), [*_doubt_positions(manifest, was)]
-    is_overruled = _flags(pc.not_equal(rows["split"], splits)) & ~_flags(rows[IS_PINNED])
-    is_overruled &= _flags(pc.not_equal(rows["split"], "train"))
+    is_overruled = to_flags(pc.not_equal(rows["split"], splits)) & ~to_flags(rows[IS_PINNED])
+    is_overruled &= to_flags(pc.not_equal(rows["split"], "train"))
     if ids := rows["id"].filter(is_overruled).to_pylist():
         warnings.append(
             f"The source puts {counted(len(ids), 'row')} in another split than {place} does, "
             f"which is followed: {first_few(ids)}."
         )
-    lacks_fold = _flags(pc.equal(was["split"], "train")) & _flags(pc.is_null(was["fold"]))
+    lacks_fold = to_flags(pc.equal(was["split"], "train")) & to_flags(pc.is_null(was["fold"]))
     has_folds = known["fold"].null_count < len(known)
-    train_only = _flags(was["train_only"]) | (lacks_fold & has_folds)
+    train_only = to_flags(was["train_only"]) | (lacks_fold & has_folds)
     is_dealt = _are_news(rows, is_known, dataset) | (lacks_fold & ~train_only & bool(spec.folds))
     if ids := rows["id"].filter(is_dealt).to_pylist():
         warnings += _unfollowed_options(dataset, spec, ids)
@@ -200,7 +199,7 @@ def _as_in_dataset(manifest: Manifest, dataset: Published, spec: Spec) -> Manife
 
 def _are_news(rows: pa.Table, is_known: Flags, dataset: Published) -> Flags:
     """The unknown rows, but for those that will be rejected here as they were there."""
-    is_new = ~is_known & _flags(pc.is_null(rows["reason"]))
+    is_new = ~is_known & to_flags(pc.is_null(rows["reason"]))
     if (rejects := dataset.rejects(["source", "id", "reason"])) is not None:
         bad = rejects.filter(pc.not_equal(rejects["reason"], "duplicate"))
         is_new &= match_rows(rows, bad, BY_ID) < 0
@@ -229,20 +228,16 @@ def _unfollowed_options(dataset: Published, spec: Spec, ids: list[str]) -> list[
 def _doubt_positions(manifest: Manifest, was: pa.Table) -> Iterator[str]:
     """Once an array's rows have moved, a position says little about which row it is."""
     rows = manifest.rows
-    if manifest.blobs.has_files or not _flags(pc.not_equal(rows["id"], was["id"])).any():
+    if manifest.blobs.has_files or not to_flags(pc.not_equal(rows["id"], was["id"])).any():
         return
     digests = {"digest", "main_digest"} & set(rows.column_names) & set(was.column_names)
-    is_sure = np.any([_flags(pc.equal(rows[name], was[name])) for name in digests], axis=0)
-    if ids := rows["id"].filter(~is_sure & _flags(pc.is_valid(was["id"]))).to_pylist():
+    is_sure = np.any([to_flags(pc.equal(rows[name], was[name])) for name in digests], axis=0)
+    if ids := rows["id"].filter(~is_sure & to_flags(pc.is_valid(was["id"]))).to_pylist():
         yield (
             f"Rows of the arrays have moved, and {counted(len(ids), 'row')} with new content took "
             f"the split of whatever was at that position: {first_few(ids)}. To be sure of their "
             "splits, delete rows in one run and change them in another."
         )
-
-
-def _flags(cells: pa.ChunkedArray) -> Flags:
-    return np.asarray(cells.fill_null(False).to_numpy())
 
 
 def _outer_splits(records: pa.Table) -> pa.ChunkedArray:
@@ -263,7 +258,7 @@ def placed_otherwise(records: pa.Table, dataset: Published) -> Flags:
     was = matched(known, match_rows(records, known, BY_CONTENT))
     splits = pc.not_equal(_outer_splits(records), _outer_splits(was))
     folds = pc.not_equal(records["fold"].fill_null(-1), was["fold"])
-    return _flags(splits) | _flags(folds)
+    return to_flags(splits) | to_flags(folds)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,7 +17,8 @@ from shardmill.format.staging import StagedFile, stage_file
 from shardmill.format.workspace import Workspace
 from shardmill.model.rows import LargeTable, Likeness
 from shardmill.sources.manifest import Manifest
-from shardmill.splits.known import BY_ID, Flags, match_rows, matched
+from shardmill.splits.known import BY_ID, match_rows, matched
+from shardmill.tables.cells import Flags
 
 # A look is `images.likeness.LOOK`, or null if the file is no image. `pixels` is the image's area.
 LOOKS_SCHEMA = pa.schema({"digest": pa.string(), "look": pa.large_binary(), "pixels": pa.int64()})
