@@ -9,7 +9,7 @@ left to do, so whoever finds it does that too:
 3. Delete the old files, the runs' folders and the journal.
 
 Each change is conditional on a version that was seen while that step was due, so it fails for an
-attempt that wakes after others have gone on. docs/architecture.md has the limits of that.
+attempt that wakes after others have gone on. docs/architecture/writing.md has the limits of that.
 """
 
 import contextlib
