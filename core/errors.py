@@ -25,7 +25,7 @@ Reason = Literal[
     "transform",
 ]
 
-AFTER_A_FAULT = "Once that is mended, run the same command again; finished work is kept."
+AFTER_A_FAULT = "Once that is fixed, run the same command again; finished work is kept."
 _KEEPS_FLAGS = contextvars.ContextVar("keeps_flags", default=False)
 
 
@@ -96,7 +96,7 @@ def refuse_warnings(warnings: Sequence[str]) -> None:
         listed = "".join(f"\n  {warning}" for warning in warnings)
         raise DataError(
             f"--strict allows no warning, so nothing was committed:{listed}\n"
-            "Do as they say, or leave out --strict."
+            "Fix what they describe, or leave out --strict."
         )
 
 

@@ -85,7 +85,7 @@ class Shelf:
                 self._folders[place] = self._open(place, outer)
             if place in self._impostors and place != path:
                 raise DataError(
-                    f"{place} is no zip or tar file: it starts with {self._impostors[place]!r}. "
+                    f"{place} is not a zip or tar file: it starts with {self._impostors[place]!r}. "
                     "Download it again or, if it is another kind of archive, unpack it."
                 )
             found = self._folders[place] or found

@@ -24,7 +24,7 @@ def list_zip(file: BinaryIO, path: str, encoding: str | None) -> Iterator[tuple[
     except UnicodeDecodeError as error:
         raise DataError(
             f"{path}: the name {error.object!r} is not {encoding or 'UTF-8'}. Give the names' "
-            "encoding with --encoding, such as cp437 for a zip from Windows in the West."
+            "encoding with --encoding, such as cp437 for a zip from Western-language Windows."
         ) from None
     except (zipfile.BadZipFile, NotImplementedError) as error:
         raise _incomplete(

@@ -135,7 +135,7 @@ def layout_differences(info: DatasetInfo, manifest: Manifest, appending: bool) -
     numbers = info.class_numbers
     names = numbers if appending else numbers | manifest.classes
     if moved := [name for name in names if numbers.get(name) != manifest.classes.get(name)]:
-        differences.append(f"classes are new, gone or numbered otherwise: {first_few(moved)}")
+        differences.append(f"classes are new, gone or numbered differently: {first_few(moved)}")
     return differences
 
 

@@ -54,7 +54,7 @@ class Job:
             raise UsageError(f"{modes[0]} and {modes[1]} contradict each other. Give one.")
         if self.builds_on_dataset and self.spec.limit:
             raise UsageError(
-                f"--limit makes a trial, which {modes[0]} would mix into a dataset for good. "
+                f"--limit makes a trial, which {modes[0]} would mix into a dataset permanently. "
                 f"Leave out {modes[0]}, and give the trial a folder of its own."
             )
         if self.max_removed is not None and not self.sync:

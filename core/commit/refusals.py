@@ -13,13 +13,13 @@ from shardmill.storage import paths, storage_for
 from shardmill.wording import counted, first_few
 
 _RECORD_FILE = re.compile(r"[^.].*\.tfrec", re.IGNORECASE)
-RESTORE = "Restore what is damaged, or give --overwrite to build the dataset anew."
+RESTORE = "Restore what is damaged, or give --overwrite to rebuild the dataset."
 _CHOOSE = (
     "Give --sync to bring its rows up to date, --append to add only the new ones, --overwrite to "
     "replace it, or another folder."
 )
 _ANEW = (
-    "Put that back as it was, or give --overwrite to build the dataset anew; with --splits-from "
+    "Put that back as it was, or give --overwrite to rebuild the dataset; with --splits-from "
     "and the same folder, its rows keep their splits."
 )
 
@@ -85,7 +85,7 @@ def refuse_loose_files(workspace: Workspace) -> None:
         raise DataError(
             f"{workspace.out} holds TFRecord files that no dataset.json names: {first_few(loose)}. "
             "A reader's glob would mix them with the new ones. Move them away, choose another "
-            "folder, or give --first-index to number on from them. If shardmill wrote them, "
+            "folder, or give --first-index to continue their numbering. If shardmill wrote them, "
             "--overwrite replaces them."
         )
 

@@ -164,7 +164,7 @@ def fit_template(files: Mapping[int, str]) -> tuple[str, list[str | None]]:
     raise CannotExportError(
         f"TFDS cannot find files named {first_few(names, 3)}: a split's names may differ only in "
         f"one number of a fixed width, below {10**_DIGITS - 1:,}, and not in a count of records. "
-        "Build with --file-name '{split}-{index:05d}.tfrecord', or with one file a split."
+        "Build with --file-name '{split}-{index:05d}.tfrecord', or with one file per split."
     )
 
 

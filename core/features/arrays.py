@@ -253,7 +253,7 @@ class ArrayFeature(RawFeature):
     def _lay_out_row(self, key: str, context: Context) -> Field:
         name, arrays = self.blob_name(key), context.listing.blobs.arrays.get("")
         if not arrays:
-            kind = "images" if context.listing.blobs.has_images else "one .npy file a row"
+            kind = "images" if context.listing.blobs.has_images else "one .npy file per row"
             raise UsageError(
                 f"The feature {key!r} is made from arrays, but the source holds {kind}. Remove it, "
                 "or give it the `column` that names its .npy files."

@@ -106,7 +106,7 @@ class ListFeature(Feature):
             row = context.listing.rows["id"][lists.row_of(at)].as_py()
             return [
                 f"The lists in {self.column!r} are mostly numbers, but are stored as text because "
-                f"of {excerpt(lists.items[at].as_py())} (for {row}). Mend that, or give their "
+                f"of {excerpt(lists.items[at].as_py())} (for {row}). Fix that, or give their "
                 "feature a dtype in the spec."
             ]
         return []
@@ -125,7 +125,7 @@ class ListFeature(Feature):
             numbers, unfit = _as_numbers(lists.items, field.dtype)
             packed = lists.packed_numbers(numbers)
             for row, item in lists.first_of_each_row(unfit):
-                faults[row] = f"{self.column} holds {item!r}, which is no {field.dtype}"
+                faults[row] = f"{self.column} holds {item!r}, which is not a valid {field.dtype}"
         if wanted := field.shape[0]:
             for row in np.flatnonzero(lists.lengths != wanted).tolist():
                 faults[row] = f"{self.column} has a length of {lists.lengths[row]}, not {wanted}"
@@ -172,7 +172,7 @@ class ListFeature(Feature):
         values = record[field.key]
         count = len(values[0]) / 8 if field.dtype == "float64" else len(values)
         if count % _size(field.shape[1:]) or _size(field.shape) not in (0, count):
-            return f"{field.key!r} has {count:g} values, which make no {shape_text(field.shape)}"
+            return f"{field.key!r} has {count:g} values, which do not fit {shape_text(field.shape)}"
         return None
 
 

@@ -121,7 +121,7 @@ class _ListedFeature(FromObjects):
 
     def check(self, field: Field, record: ParsedRecord) -> str | None:
         count, each = len(record[field.key]), _entries_an_object(field)
-        return f"{field.key!r} has {count} values, not {each} an object" if count % each else None
+        return f"{field.key!r} has {count} values, not {each} per object" if count % each else None
 
     def dimensions(self, field: Field, record: ParsedRecord) -> dict[str, int]:
         return {_COUNT: len(record[field.key]) // _entries_an_object(field)}

@@ -160,7 +160,7 @@ class NumberFeature(Feature):
                 raise ValueError(cell)
             return _DOUBLE.pack(number)
         except (ValueError, ArithmeticError):
-            detail = f"{self.column} is {cell!r}, which is no {field.dtype}"
+            detail = f"{self.column} is {cell!r}, which is not a valid {field.dtype}"
             raise BadRowError("bad_value", detail) from None
 
     def shown(self, field: Field, values: Values) -> Values:

@@ -59,7 +59,7 @@ _WORDINGS: dict[Kind, _Wording] = {
         "If they need not match, give the feature a `size`; or give --fit stretch.",
     ),
     "lossy_mask": _Wording(
-        "the mask is in a lossy format such as JPEG, which makes up values along every edge",
+        "the mask is in a lossy format such as JPEG, which adds false values along every edge",
         "Use the masks' PNG originals. If they are black and white, give --classes a file that "
         'holds {{"background": "#000000", "object": "#ffffff"}}.',
     ),

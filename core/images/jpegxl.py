@@ -94,7 +94,7 @@ def _read_header(data: bytes) -> tuple[Header, int, bool]:
     fields.take()
     extra_channels = fields.number((0, 0), (1, 0), (2, 4), (1, 12))
     if extra_channels > 1:
-        raise unsupported("a JPEG XL with further bands")
+        raise unsupported("a JPEG XL with extra bands")
     is_premultiplied = bool(extra_channels) and _read_alpha(fields)
     # Lossy coding has a colour space of its own, except where it keeps a JPEG's coefficients.
     lossy = bool(fields.take()) or bool(find_boxes(data, b"jbrd"))
@@ -133,7 +133,7 @@ def _read_alpha(fields: _Fields) -> bool:
     if fields.take():  # all is as by default
         return False
     if fields.choice() != _ALPHA:
-        raise unsupported("a JPEG XL with further bands")
+        raise unsupported("a JPEG XL with extra bands")
     fields.bits()
     fields.number((0, 0), (3, 0), (4, 0), (1, 3))  # its scale
     fields.take(8 * fields.number((0, 0), (0, 4), (16, 5), (48, 10)))  # its name

@@ -201,7 +201,7 @@ def _place(placed: Placed, size: Size, sheet: Sheet, changes: list[Change]) -> b
         _require_near("box", whole, size)
         placed.box = _clipped(whole, bounds)
         if not _has_area(placed.box, size):
-            note("outside", f"its box {_shown(whole)} lies beside the image", is_dropped=True)
+            note("outside", f"its box {_shown(whole)} is outside the image", is_dropped=True)
             return False
         if overhang > _ROUNDING:
             note("clipped", f"its box {_shown(whole)} passes the edge of {size}")

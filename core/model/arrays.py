@@ -19,7 +19,7 @@ def is_storable(dtype: np.dtype[Any]) -> bool:
 def refuse_dtype(place: str, dtype: np.dtype[Any]) -> DataError:
     return DataError(
         f"{place} has the dtype {dtype}, which TensorFlow cannot decode. Convert it to a bool, "
-        "integer, float or complex dtype, or to one text a row."
+        "integer, float or complex dtype, or to one string per row."
     )
 
 

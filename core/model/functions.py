@@ -57,7 +57,7 @@ class UserFunction:
         except (Exception, SystemExit) as error:
             raise UsageError(
                 f"{place}: the code can't be imported.\n{own_frames(error)}\n"
-                "Mend it, and put what only a script should do under "
+                "Fix it, and put what only a script should do under "
                 '`if __name__ == "__main__":`.'
             ) from error
         name = os.path.basename(given) if isinstance(given, str) else _name_of(given)

@@ -58,7 +58,7 @@ def read_sample(data: bytes) -> np.ndarray[Any, Any]:
     stream = io.BytesIO(data)
     header = _sample_header(stream, len(data))
     if extra := len(data) - stream.tell() - header.data_bytes:
-        detail = f"has {extra:,} bytes after its array. Save one array a file"
+        detail = f"has {extra:,} bytes after its array. Save one array per file"
         raise BadRowError("corrupt", detail)
     values = np.frombuffer(data, header.dtype, offset=stream.tell())
     return values.reshape(header.shape, order="F" if header.fortran_order else "C")

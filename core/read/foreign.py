@@ -33,7 +33,7 @@ def common_compression(files: Sequence[str]) -> str:
     if len(kinds) > 1:
         first, second, *_ = (kinds[kind] for kind in sorted(kinds, key="none".__eq__))
         raise DataError(
-            f"{first} is compressed and {second} is not, or otherwise. Load them apart."
+            f"{first} and {second} are not compressed in the same way. Load them separately."
         )
     return next(iter(kinds), "none")
 

@@ -47,8 +47,8 @@ class Summary:
         for name, number in self.class_numbers.items():
             if not 0 <= number < _MOST_CLASS_NAMES:
                 raise UsageError(
-                    f"The class {name!r} has the number {number}, which is no position in a list "
-                    "of names. Use class_numbers, which maps each name to its number."
+                    f"The class {name!r} has the number {number}, which is not a position in a "
+                    "list of names. Use class_numbers, which maps each name to its number."
                 )
         names = [""] * (max(self.class_numbers.values(), default=-1) + 1)
         for name, number in self.class_numbers.items():

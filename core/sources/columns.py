@@ -202,7 +202,7 @@ def _doubt_found_labels(
         strays = [name for name in labels if name not in marks and not _holds_scores(table, name)]
         missed = [name for name in marks if name not in labels]
         if len(marks) > 1 and (strays or missed):
-            faults = [f"takes in {quoted(strays)}"] * bool(strays)
+            faults = [f"includes {quoted(strays)}"] * bool(strays)
             faults += [f"leaves out {quoted(missed)}"] * bool(missed)
             wanted = [n for n in free if n in marks or (n in labels and n not in strays)]
             yield (

@@ -46,7 +46,7 @@ def late_defaults(source: str, spec: Spec) -> dict[str, Any]:
     defaults = {key: value for key, value in found if value != getattr(spec, key)}
     if late := [key for key in defaults if defaults[key] != getattr(of_arrays, key)]:
         raise UsageError(
-            f"{source} is a dataset among too many other files for a remote job's launcher to "
-            f"learn its {first_few(late)}. Unpack it into a folder of its own."
+            f"{source} is a dataset among too many other files to look up its {first_few(late)} "
+            "before a remote job is submitted. Unpack it into a folder of its own."
         )
     return defaults

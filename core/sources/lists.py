@@ -30,7 +30,7 @@ def list_column(parts: Parts, name: str, remarks: Remarks, *, as_text: bool) -> 
     filled = filled or [(parts.each[0], each[0])]
     if len({one.inner_shape for _, one in filled}) > 1:
         raise DataError(
-            f"The lists in {name!r} are nested otherwise in one of "
+            f"The lists in {name!r} are nested differently in one of "
             f"{' and '.join(part.table.location for part, _ in filled)}. Make them alike."
         )
     kinds = {one.items.type for _, one in filled}
@@ -57,7 +57,7 @@ def _read(table: Table, name: str) -> Lists:
     if own is None or not table.is_list(own):
         if own and not (empty := cells.is_empty(table.text(own))).all():
             raise DataError(
-                f"{table.place(int(empty.argmin()))}: {own!r} is no list, and in SOURCE it is. "
+                f"{table.place(int(empty.argmin()))}: {own!r} is not a list, and in SOURCE it is. "
                 "Give this table as JSON or Parquet with lists, or without that column."
             )
         return Lists(pa.array([], _TEXT), np.zeros(len(table), np.int64))

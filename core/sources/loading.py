@@ -193,7 +193,7 @@ def _completed(source: Source, part: Part, remarks: Remarks, *, head: bool = Fal
     has_no_use = spec.image_template or (spec.images and not source.takes_images)
     if part.table.listed and not spec.source and has_no_use:
         raise UsageError(
-            f"{source.location} is no table, so --images and --image-template have no use. "
+            f"{source.location} is not a table, so --images and --image-template do not apply. "
             "Leave them out, or give the table as SOURCE."
         )
     part = with_masks(source, with_joins(source, part, remarks, head=head))

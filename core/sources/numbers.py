@@ -101,8 +101,8 @@ def float64_column(parts: Parts, name: str) -> Cells:
     if not (numeric := are_numbers(typed)).all():
         at = int(numeric.argmin())
         raise DataError(
-            f"{parts.place(at)}: {name!r} is {excerpt(typed[at].as_py())}, which is no float64. "
-            "Mend the cell, or leave it empty."
+            f"{parts.place(at)}: {name!r} is {excerpt(typed[at].as_py())}, which is not a float64. "
+            "Fix the cell, or leave it empty."
         )
     return pa.chunked_array([to_numbers(with_points(typed, name, parts))])
 
@@ -151,7 +151,7 @@ def _find_mark(text: Cells, name: str, parts: Parts) -> DecimalMark:
         return "point"
     at = int(doubtful.argmax())
     raise DataError(
-        f"{parts.place(at)}, column {name!r}: the mark in {text[at].as_py()!r} could part "
+        f"{parts.place(at)}, column {name!r}: the mark in {text[at].as_py()!r} could separate "
         "decimals or thousands. Give --decimal comma or --decimal point."
     )
 

@@ -41,7 +41,7 @@ def hint_at_unused(table: Table, unused: Sequence[str], options: SplitOptions) -
     for column in unused:
         flag = flag_to_honour(table, column)
         if flag and not (has_splits if flag == "--split-column" else options.fold_column):
-            yield f"The column {column!r} is unused. To honour it, give {flag} {column!r}."
+            yield f"The column {column!r} is unused. To use it, give {flag} {column!r}."
         elif has_splits and flag and (doubt := _doubt_second_flag(table, column, options)):
             yield doubt
         elif GROUP_COLUMN.fullmatch(folded(column)) and (options.splits or options.folds):
@@ -50,7 +50,7 @@ def hint_at_unused(table: Table, unused: Sequence[str], options: SplitOptions) -
             if len(pc.unique(filled)) < len(filled):
                 yield (
                     f"Rows share values of {column!r}, and may land in different splits, which "
-                    f"flatters validation. To keep them together, give --group {column!r}."
+                    f"inflates validation scores. To keep them together, give --group {column!r}."
                 )
 
 
@@ -132,7 +132,7 @@ def _fix_for(split: str | None, options: SplitOptions, *, is_flag: bool) -> str 
             return None
         if is_flag:
             return "Write a yes or a no in every row, such as 1 or 0."
-        return "Give the row a split, or deal such rows out with --splits."
+        return "Give the row a split, or assign such rows to splits with --splits."
     if whole_number(split) is not None:
         return (
             "Only 0, 1 and 2 stand for splits. If these are folds, give --fold-column in place "
@@ -159,8 +159,8 @@ def _doubt_reading(column: str, rows: Counter[str], meaning: Mapping[str, str]) 
     are_answers = [flags.answer(cell) is not None for cell in meaning]
     if flags.split_flag(column) and any(are_answers):
         yield (
-            f"The column {column!r} holds more than yes and no, so its name is not heeded: "
-            f"{outcome}. Mend the other cells, or write train, val and test in all."
+            f"The column {column!r} holds more than yes and no, so its name is ignored: "
+            f"{outcome}. Fix the other cells, or write train, val and test in all."
         )
     elif meaning and all(are_answers) and (is_lopsided or len(numbered) < len(meaning)):
         yield (

@@ -238,7 +238,7 @@ def _formatted(table: Table, values: Cells, format_spec: str) -> Cells:
         except ValueError:
             raise DataError(
                 f"{table.place(pc.index(values, value).as_py())}: {excerpt(value)} does not fit "
-                f"the format {format_spec!r}. Mend the cell or --image-template."
+                f"the format {format_spec!r}. Fix the cell or --image-template."
             ) from None
 
     return cells.Distinct(values).map(render, pa.string())

@@ -22,7 +22,7 @@ def check_template(template: str) -> str:
     """Raises ValueError unless the template can be filled in and names a file inside OUT."""
     for name in placeholders(template):
         if name not in _PLACEHOLDERS:
-            raise ValueError(f"{{{name}}} is no placeholder. {suggest(name, _PLACEHOLDERS)}")
+            raise ValueError(f"{{{name}}} is not a placeholder. {suggest(name, _PLACEHOLDERS)}")
     _check_name(template.format(split="train", index=0, count=1, total=1))
     return template
 

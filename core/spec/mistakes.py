@@ -28,7 +28,7 @@ def _explain_one(finding: Any, model: type[pydantic.BaseModel]) -> str:
     problem = finding["msg"].removeprefix("Value error, ").rstrip(".")
     match finding["type"]:
         case "extra_forbidden":
-            return f"{key} (set to {value}) is no key. {suggest(parts[-1], model.model_fields)}"
+            return f"{key} (set to {value}) is not a key. {suggest(parts[-1], model.model_fields)}"
         case "missing":
             return f"{key} is missing. Add it."
         case "literal_error":

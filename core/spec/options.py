@@ -282,7 +282,7 @@ class FileOptions(Settings):
         if caps and self.shards:
             raise ValueError(f"shards and {caps[0]} both set the number of files; give one")
         if caps and self.sharding == "beam":
-            raise ValueError(f"sharding 'beam' cannot keep to {caps[0]}; give shards instead")
+            raise ValueError(f"sharding 'beam' cannot respect {caps[0]}; give shards instead")
         if self.gzip_level is not None and self.sharding == "beam":
             raise ValueError("sharding 'beam' cannot set gzip_level; leave it out")
         return self

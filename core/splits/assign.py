@@ -205,14 +205,14 @@ class _Board:
                     raise DataError(
                         f"--group {name}: known rows keep their splits, which leaves {values} "
                         f"{where}. Take the rows that must move out of the source for one run, or "
-                        "deal all anew with --overwrite and no --splits-from."
+                        "reassign all rows with --overwrite and no --splits-from."
                     )
                 cause = "the source"
                 if self.copies is not None:
                     near = "near-" if self.spec.near_duplicates == "together" else ""
                     cause += f", with --{near}duplicates together,"
                 raise DataError(
-                    f"--group {name}: {cause} puts {values} {where}. Mend those rows, or leave "
+                    f"--group {name}: {cause} puts {values} {where}. Fix those rows, or leave "
                     "out --group."
                 )
             if not self.unscored.any():

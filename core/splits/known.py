@@ -181,7 +181,7 @@ def _as_in_dataset(manifest: Manifest, dataset: Published, spec: Spec) -> Manife
     if ids := rows["id"].filter(is_overruled).to_pylist():
         warnings.append(
             f"The source puts {counted(len(ids), 'row')} in another split than {place} does, "
-            f"which is followed: {first_few(ids)}."
+            f"which takes precedence: {first_few(ids)}."
         )
     lacks_fold = to_flags(pc.equal(was["split"], "train")) & to_flags(pc.is_null(was["fold"]))
     has_folds = known["fold"].null_count < len(known)

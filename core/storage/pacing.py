@@ -66,7 +66,7 @@ def retried(request: Callable[[], Result]) -> Result:
         if (called_off := _called_off.get()) is None:
             time.sleep(pause)
         elif called_off.wait(pause):
-            raise OSError("The request was called off.")
+            raise OSError("The request was cancelled.")
 
 
 def give_up_at(event: threading.Event) -> None:

@@ -67,8 +67,8 @@ def _given_separator(file: TableFile) -> _Sample | None:
     # It has one column, unless a header shows otherwise.
     if (found := _find_separator(file)) and any(map(file.count_column_names, found.rows)):
         raise UsageError(
-            f"--delimiter is {file.delimiter!r}, but the columns of {file.location} are parted by "
-            f"{found.separator!r}. Give that, or leave --delimiter out."
+            f"--delimiter is {file.delimiter!r}, but the columns of {file.location} are "
+            f"separated by {found.separator!r}. Give that, or leave --delimiter out."
         )
     return given
 

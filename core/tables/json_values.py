@@ -89,7 +89,7 @@ def _not_json(file: TableFile, text: str, at: int, fault: str, lines_above: int)
     near = text[max(start, at - 60) : min(_line_end(text, at), at + 60)].strip()
     return DataError(
         f"{file.location}, line {line:,}, column {at - start + 1:,}: this is not valid JSON "
-        f"({fault.removesuffix(' at')}), near {excerpt(near)}. Mend it: JSON has double quotes, "
+        f"({fault.removesuffix(' at')}), near {excerpt(near)}. Fix it: JSON has double quotes, "
         "no comments and no comma after a last value. If the file is cut short, copy it again."
     )
 
@@ -286,7 +286,7 @@ def to_text(value: Any) -> str:
 
 def _odd_row(place: str, row: Any, wanted: str) -> DataError:
     shown = excerpt(to_text(row) or "null")
-    return DataError(f"{place}: {shown} is no JSON {wanted}. Write all the rows in that form.")
+    return DataError(f"{place}: {shown} is not a JSON {wanted}. Write all rows in that form.")
 
 
 def _is_coco(file: TableFile) -> DataError:

@@ -45,7 +45,7 @@ _BINARY = (
     (
         rb"..[\0-\x7f]\0{5}.{4}\n",
         "a TFRecord file",
-        "It is no table, and is damaged if it is SOURCE.",
+        "It cannot be read as a table. If you gave it as SOURCE, it is damaged.",
     ),
     (rb"%PDF-\d", "a PDF document", _TO_CSV),
     (rb".{128}DICM.\0", "a DICOM file", "Give a function that reads it, with --decoder."),

@@ -128,7 +128,7 @@ def read_text(location: str, encoding: str | None, remarks: Remarks, *, head: bo
 
 def read_document(file: TableFile) -> bytes:
     """Like `read_text`, for JSON that has to be parsed at once, and may be one long line."""
-    fix = "Write its rows as JSON Lines, with one object a line, or as Parquet."
+    fix = "Write its rows as JSON Lines, with one object per line, or as Parquet."
     return read_whole(file.location, file.encoding, file.remarks, MAX_DOCUMENT_BYTES, fix)
 
 
@@ -153,8 +153,8 @@ def decode_text(
         data = _as_utf8(location, data, encoding, remarks)
     if b"\0" in data:
         raise DataError(
-            f"{location} holds binary data, so it is no table. Give a CSV, JSON, Parquet or .xlsx "
-            "file; if this one is text, name its encoding with --encoding."
+            f"{location} holds binary data, so it is not a table. Give a CSV, JSON, Parquet or "
+            ".xlsx file; if this one is text, name its encoding with --encoding."
         )
     data = _with_line_feeds(data)
     return data.removesuffix(_DOS_END) if whole else data[: data.rfind(b"\n") + 1]

@@ -66,7 +66,7 @@ def read_workbook(file: TableFile) -> Table | None:
         ) from None
     except (python_calamine.CalamineError, NotImplementedError, *_DAMAGE) as error:
         raise DataError(
-            f"{file.location} is an Office file, but no whole and readable workbook. Save the "
+            f"{file.location} is an Office file, but not a complete, readable workbook. Save the "
             f"sheet as CSV, or copy the file again ({error})."
         ) from None
     return _as_table(file, sheet, details)
@@ -212,7 +212,7 @@ def _with_faults(
     doubts = {
         name: f"{place}: the column {name!r} has {counted(len(cells), 'error')}, such as "
         f"{details.errors[cells[0]]} in {cell_name(cells[0])}. Each is read as an empty cell. "
-        "Mend or clear them."
+        "Fix or clear them."
         for name, cells in by_column(details.errors).items()
     }
     unreadable = {

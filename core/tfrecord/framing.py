@@ -152,7 +152,7 @@ def _payloads(
             if len(head) < _HEAD.size:
                 raise DamageError(path, offset, "the file ends inside a record's header")
             if not _starts_with_frame(head):
-                doubt = "" if offset else ", or this is no TFRecord file"
+                doubt = "" if offset else ", or this is not a TFRecord file"
                 raise DamageError(path, offset, f"the record's length fails its checksum{doubt}")
             length = _HEAD.unpack(head)[0]
             if length > MAX_RECORD_BYTES:

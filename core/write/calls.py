@@ -71,7 +71,7 @@ def _call(
     except (Exception, SystemExit) as error:
         raise DataError(
             f"--{function.role} {function.name} failed on {sample.place}.\n{own_frames(error)}\n"
-            "Mend the function, or raise shardmill.Reject in it to leave such a row out."
+            "Fix the function, or raise shardmill.Reject in it to leave such a row out."
         ) from None
     with _blaming(function, sample):
         return as_pixels(image, channels, dtype)

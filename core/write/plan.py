@@ -229,7 +229,7 @@ def check_removals(dataset: Remainder, count: int) -> None:
             f"--sync would remove at least {count:,} of the "
             f"{counted(dataset.info.records, 'record')} in {dataset.folder}, and --max-removed "
             f"allows {dataset.max_removed:,}, so nothing was changed. Check that the source is "
-            "whole, and its disk mounted. If they are meant to go, give --max-removed 100%."
+            "complete, and its disk mounted. If they are meant to go, give --max-removed 100%."
         )
 
 
@@ -331,7 +331,7 @@ def _refuse_totals(spec: Spec, published: DatasetInfo) -> None:
     for template in (*spec.file_name.values(), *(old.values() if isinstance(old, dict) else ())):
         if "total" in file_names.placeholders(template):
             raise UsageError(
-                f"--file-name {template} has {{total}} in it, so further files would make the "
+                f"--file-name {template} has {{total}} in it, so additional files would make the "
                 "published names wrong. --sync renames them, if --file-name is what it was."
             )
 

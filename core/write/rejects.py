@@ -88,7 +88,7 @@ def _advice(plan: Plan, bad: pa.Table, *, any_left: bool) -> Iterator[str]:
     whole = [n for n, split in plan.splits.items() if lost[n] >= sum(split.parts) and n not in kept]
     if whole:
         yield f"Every row of {first_few(whole)} is among them, so none of it would be left."
-    start = "Otherwise mend" if remedy else "Mend"
+    start = "Otherwise fix" if remedy else "Fix"
     yield f"{start} them and run again, or give --max-rejects {len(bad)} to build without them."
 
 

@@ -38,7 +38,7 @@ def engine_log(engine: str) -> Iterator[Path]:
         with log.open("a", errors="backslashreplace") as file:
             print(error, file=file)
         raise DataError(
-            f"{engine} failed: {gist(error)}. Its log is {log}. Once that is mended, run the same "
+            f"{engine} failed: {gist(error)}. Its log is {log}. Once that is fixed, run the same "
             "command again; finished work is kept."
         ) from error
     finally:

@@ -17,7 +17,7 @@ def watching_processes(ids: Callable[[], Iterable[int]]) -> contextlib.AbstractC
         lambda: filter(_is_stopped, ids()),
         lambda pid: (
             f"Worker process {pid} has been stopped since {{since}}. "
-            f"Let it go on with: kill -CONT {pid}."
+            f"Resume it with: kill -CONT {pid}."
         ),
     )
 

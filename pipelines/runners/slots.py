@@ -96,7 +96,7 @@ def _usable_slots(managers: Sequence[_TaskManager]) -> int:
     """A job that lacks network memory fails, and Flink may fill any one task manager first."""
     free = sum(each.free for each in managers)
     if 0 < 2 * free < (total := sum(each.slots for each in managers)):
-        stalls.warn(f"Only {free} of Flink's {total} slots are free, and this job keeps to those.")
+        stalls.warn(f"Only {free} of Flink's {total} slots are free, and this job uses only those.")
     tasks = free
     while tasks > 1 and any(_network_mb(tasks, each.free) > each.network_mb for each in managers):
         tasks -= 1

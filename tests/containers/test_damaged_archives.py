@@ -181,5 +181,5 @@ def test_a_failed_download_is_named(make, tmp_path, content, message):
     (tmp_path / "a.zip").write_bytes(content)
     with pytest.raises(DataError, match=message):
         make(tmp_path / "a.zip")
-    with pytest.raises(DataError, match="is no zip or tar file: it starts with"):
+    with pytest.raises(DataError, match="is not a zip or tar file: it starts with"):
         make(tmp_path / "a.zip/train.csv")

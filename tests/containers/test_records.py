@@ -287,7 +287,7 @@ def test_files_among_the_records_that_hold_none(make, old):
     (old.parent / "2.tfrec").touch()
     assert "no records in '2.tfrec'" in make(old).warnings[0]
     (old.parent / "labels.txt").write_text("cat")
-    with pytest.raises(DataError, match=r"labels.txt is no TFRecord file"):
+    with pytest.raises(DataError, match=r"labels.txt is not a TFRecord file"):
         make(old.parent / "*")
 
 

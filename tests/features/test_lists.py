@@ -136,7 +136,11 @@ def test_parquet_gives_the_same_bytes_and_a_changed_item_is_noticed(root, out):
         ([[[[1], [2]]], [[[3], [4]]]], None, ("int64 1x2x1", [[[[1], [2]]], [[[3], [4]]]])),
         ([[1, 2], [3, 4]], {"shape": [None]}, ("int64 ?", [[1, 2], [3, 4]])),
         ([[1, 2], None], {"shape": [2]}, ("int64 2", [[1, 2], "x has a length of 0, not 2"])),
-        ([[2.0], [2.5]], {"dtype": "int64"}, ("int64 1", [[2], "x holds 2.5, which is no int64"])),
+        (
+            [[2.0], [2.5]],
+            {"dtype": "int64"},
+            ("int64 1", [[2], "x holds 2.5, which is not a valid int64"]),
+        ),
         ([[True, False]], {"dtype": "int64"}, ("int64 2", [[1, 0]])),
         ([[1, 2]], {"dtype": "string"}, ("string 2", [["1", "2"]])),
     ],
@@ -159,7 +163,7 @@ def test_a_word_among_numbers_is_warned_of_until_the_dtype_is_stated(lay_out):
     values = [[1, 2], [3, "four"]]
     assert "because of 'four' (for b.jpg)" in lay_out(values).warnings[0]
     stated = lay_out(values, feature={"type": "list", "dtype": "int64"})
-    assert decoded(stated)[1] == [[1, 2], "x holds 'four', which is no int64"]
+    assert decoded(stated)[1] == [[1, 2], "x holds 'four', which is not a valid int64"]
     assert stated.warnings == ()
 
 
@@ -204,5 +208,5 @@ def test_booleans_are_numbers_on_request(lay_out, values, suffix, expected):
 
 
 def test_no_is_not_zero_among_other_numbers(lay_out):
-    with pytest.raises(DataError, match="x is 'no', which is no float32"):
+    with pytest.raises(DataError, match="x is 'no', which is not a valid float32"):
         decoded(lay_out(["no", 25], feature={"type": "number"}))

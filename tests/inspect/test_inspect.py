@@ -180,7 +180,7 @@ def test_damage_is_placed_and_the_other_files_are_still_read(tmp_path, command):
     outcome = shardmill(command, tmp_path / "*.rec", "--json")
     first, second = outcome.json["problems"]
     assert (outcome.status, outcome.json["status"]) == (1, "damaged")
-    assert f"{cut} is damaged at offset 40" in first and "no TFRecord file" in second
+    assert f"{cut} is damaged at offset 40" in first and "not a TFRecord file" in second
     assert outcome.json["records_read" if command == "inspect" else "records"] == 5
 
 

@@ -144,7 +144,7 @@ def test_a_damaged_archive_is_an_error(save, damage, tmp_path):
     data = bytearray((tmp_path / "a.npz").read_bytes())
     data[20_000] ^= 1
     (tmp_path / "a.npz").write_bytes(data[:25_000] if damage == "cut" else data)
-    with pytest.raises(DataError, match=r"a\.npz is (damaged|not a whole)"):
+    with pytest.raises(DataError, match=r"a\.npz is (damaged|not a complete)"):
         build(tmp_path / "a.npz", tmp_path / "out")
 
 

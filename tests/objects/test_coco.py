@@ -64,7 +64,7 @@ def test_a_missing_bbox_is_that_of_the_mask(studio, segmentation):
         ({"segmentation": {"size": [40, 30], "counts": RUNS}}, "its mask is 30x40"),
         ({"segmentation": [SQUARE[:-1]]}, "odd count"),
         ({"segmentation": [[0, 0, 1e9, 0, 0, 1e9]]}, "far outside"),
-        ({"segmentation": "round"}, "no polygons and no runs"),
+        ({"segmentation": "round"}, "neither polygons nor runs"),
         ({"bbox": [4, 3, 10]}, "3 numbers"),
         ({"bbox": [4, 3, -2, 5]}, "ends before it starts"),
         ({"bbox": [4, 3, 100, 5]}, "far outside the image, which is 40x30"),

@@ -74,7 +74,10 @@ def test_its_encoding_is_the_one_that_it_declares(studio, declared, encoding):
         (voc(("R&D", 1, 1, 5, 5)), "a.xml: line 3, column 18: not well-formed"),
         (BOMB, "a.xml: line 2: it has a DOCTYPE"),
         (BOMB.encode("utf-16"), "a.xml: line 2: it has a DOCTYPE"),
-        (voc(CAT, ("cat", "1,5", 1, 5, 5)), "a.xml, object 2 ('cat'): <xmin> is '1,5', no number"),
+        (
+            voc(CAT, ("cat", "1,5", 1, 5, 5)),
+            "a.xml, object 2 ('cat'): <xmin> is '1,5', not a number",
+        ),
         (voc(("cat", "nan", 1, 5, 5)), "object 1 ('cat'): it has a number that is not finite"),
         (voc(("cat", "", 1, 5, 5)), "its <bndbox> has no <xmin>"),
         (voc("<object><name>cat</name></object>"), "it has no <bndbox>"),

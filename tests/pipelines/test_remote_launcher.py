@@ -334,7 +334,7 @@ def test_a_dataset_that_a_glance_misses_is_not_built_with_other_settings(tmp_pat
         return folder / "grey"
 
     source, out = str(among_photos(grey)(tmp_path / "source")), tmp_path / "out"
-    with pytest.raises(UsageError, match=r"to learn its channels\. Unpack it"):
+    with pytest.raises(UsageError, match=r"look up its channels before .*\. Unpack it"):
         PlainRunner(outlives_launcher=True).build(source, out, None)
     PlainRunner().build(source, out, None)
     assert description(out)["spec"]["channels"] == 1

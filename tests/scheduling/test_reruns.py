@@ -70,7 +70,7 @@ def test_unchanged_touched_or_copied_input_is_up_to_date(table, tmp_path, monkey
         (lambda t: manifest(t, "image,label", [*ROWS, ROWS[2]]), {}, "1 row is new: 2.jpg"),
         (lambda t: manifest(t, "image,label", ROWS[::-1]), {}, "in another order"),
         (lambda t: None, {"resize": 8}, "resize was None and is now '8x8'"),
-        (lambda t: None, {"classes": ["b", "a"]}, "numbered otherwise"),
+        (lambda t: None, {"classes": ["b", "a"]}, "numbered differently"),
         (lambda t: None, {"label_type": "none"}, "the feature 'label'"),
         (
             lambda t: (t.parent.parent / "out/train-00000.tfrecord").unlink(),

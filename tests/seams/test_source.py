@@ -142,7 +142,7 @@ def test_the_options_of_every_source_apply(photos, tmp_path):
     sites.write_text("image,site\n" + "".join(f"{name},{name[-5]}\n" for name in tree(photos)))
     rows = loading.load_source(source, Spec(join=sites, group="site")).rows
     assert rows["group"].to_pylist() == [name[-5] for name in tree(photos)]
-    with pytest.raises(UsageError, match="--images and --image-template have no use"):
+    with pytest.raises(UsageError, match="--images and --image-template do not apply"):
         loading.load_source(source, Spec(images=photos))
     with pytest.raises(UsageError, match="no file or folder"):
         build(tmp_path / "nope.pack", tmp_path / "out")

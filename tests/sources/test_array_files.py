@@ -76,7 +76,7 @@ def test_class_folders_give_the_splits_and_classes_that_images_would(desk):
         ([f"{n * 7919:x}e1" for n in range(25)], 25, None),
         (["img_000", "img_001", "img_002", "mask_000"], 4, "'mask_000.npy'"),
         (["w/w_1", "y/y_1"], 2, None),
-        (["x/1", "y/1"], 2, "taken for classes"),
+        (["x/1", "y/1"], 2, "treated as classes"),
         (["x", "y"], None, None),
         (["x1", "x2"], None, None),
         (["x1", "x2", "x3", "y"], None, None),

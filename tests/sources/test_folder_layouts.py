@@ -142,7 +142,7 @@ def test_a_container_is_a_class_on_request(desk, options):
         ("testA testB trainA trainB", "'testA', 'testB', 'trainA', 'trainB' may only be"),
         ("images_001/images images_002/images", "'images_001', 'images_002' may only be"),
         ("cat", "the only class is the folder 'cat'"),
-        ("cat/tabby dog/pug", "further folders"),
+        ("cat/tabby dog/pug", "in folders below them"),
         ("train/cat train/dog val/cat val/owl", "'val' has 1 class that train lacks: 'owl'."),
         ("train/daisy train/rose val/roses", "'roses' (train has 'rose')"),
     ],

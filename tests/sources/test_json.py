@@ -103,8 +103,8 @@ def tar(sink):
 
 
 REFUSED = {
-    "item 2: '7' is no JSON object": json.dumps([ROWS[0], 7]),
-    "item 2: .* is no JSON list of 2 values": json.dumps([PAIRS[0], ["b.jpg"]]),
+    "item 2: '7' is not a JSON object": json.dumps([ROWS[0], 7]),
+    "item 2: .* is not a JSON list of 2 values": json.dumps([PAIRS[0], ["b.jpg"]]),
     "line 3, column 1: this is not valid JSON": '[\n{"image": "a.jpg"},\n]',
     "line 2, column 18: this is not valid JSON": '{"image": "a"}\n{"image": "b.jpg"\n{}',
     "not valid JSON .*double quotes": repr(ROWS),
@@ -127,7 +127,7 @@ REFUSED = {
     "Feather": saved(FRAME.to_feather),
     "an HDF5 file": b"\x89HDF\r\n\x1a\n\0\0",
     "a MATLAB .mat file": b"MATLAB 5.0 MAT-file, Platform: posix\0",
-    "no whole and readable workbook": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600),
+    "not a complete, readable workbook": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600),
 }
 
 

@@ -91,7 +91,7 @@ def test_a_stated_dtype_and_a_label_that_is_not_stored_get_no_warning(tmp_path):
 def test_a_label_out_of_range_and_a_cell_that_is_no_number(tmp_path):
     [warning] = load_source(str(table(tmp_path, [1, 1e40])), Spec(label_type="float")).warnings
     assert "1e+40 is beyond float32's range" in warning
-    with pytest.raises(DataError, match="row 2: 'T' is 'soon', which is no float64"):
+    with pytest.raises(DataError, match="row 2: 'T' is 'soon', which is not a float64"):
         load_source(str(table(tmp_path, [1, "soon"])), Spec(label_type="none", float64="t"))
 
 

@@ -106,7 +106,7 @@ def test_yes_and_no_mean_what_the_column_is_called(desk, name, splits, yes, no):
 
 def test_an_unused_column_of_yes_and_no_is_pointed_out(desk):
     [warning] = desk.table(table("is_valid", "False", "True")).warnings
-    assert desk.follow(warning, "To honour it").rows["split"].to_pylist() == ["train", "val"]
+    assert desk.follow(warning, "To use it").rows["split"].to_pylist() == ["train", "val"]
 
 
 @pytest.mark.parametrize(

@@ -215,7 +215,7 @@ def test_a_delimiter_is_one_character(given):
 def test_a_source_without_the_delimiter_has_one_column(desk):
     desk.touch("x,a.jpg")
     assert desk.columns("x,a.jpg\n", delimiter="tab")["id"] == ["x,a.jpg"]
-    with pytest.raises(UsageError, match=r"--delimiter is ';', but .* parted by ','"):
+    with pytest.raises(UsageError, match=r"--delimiter is ';', but .* separated by ','"):
         desk.table(CLEAN, delimiter=";")
 
 

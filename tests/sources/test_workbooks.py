@@ -184,7 +184,7 @@ def test_too_large_a_workbook_is_refused_before_it_is_unpacked(desk, monkeypatch
 
 
 def test_a_workbook_that_is_cut_short_or_empty_is_called_so(desk):
-    with pytest.raises(DataError, match="no whole and readable workbook"):
+    with pytest.raises(DataError, match="not a complete, readable workbook"):
         desk.table(workbook()[:-300])
     for rows in ([], ROWS[:1]):
         with pytest.raises(DataError, match="has no rows"):

@@ -12,7 +12,7 @@ from support.photos import class_folders
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({"resise": 3}, "resise (set to 3) is no key. Did you mean 'resize'?"),
+        ({"resise": 3}, "resise (set to 3) is not a key. Did you mean 'resize'?"),
         ({"fit": "corp"}, "fit is 'corp'. Did you mean 'crop'?"),
         ({"resize": "3x"}, "resize is '3x': give a side"),
         ({"resize": "3x4", "fit": "shorter"}, "give one number"),
@@ -24,17 +24,17 @@ from support.photos import class_folders
         ({"val_fold": 0}, "needs folds"),
         ({"shards": 0}, "shards is 0"),
         ({"shards": 2, "shard_records": 5}, "give one"),
-        ({"sharding": "beam", "max_shard_size": "1MB"}, "cannot keep to max_shard_size"),
+        ({"sharding": "beam", "max_shard_size": "1MB"}, "cannot respect max_shard_size"),
         ({"max_shard_size": "1 lightyear"}, "as in 100MB"),
         ({"file_name": "{indx}"}, "Did you mean 'index'?"),
-        ({"file_name": "{split.__class__}"}, "is no placeholder"),
+        ({"file_name": "{split.__class__}"}, "is not a placeholder"),
         ({"file_name": "../{index}"}, "not a file inside the output folder"),
         ({"file_name": "/tmp/{index}"}, "not a file inside the output folder"),
         ({"file_name": "records/{index}"}, "keeps the name 'records'"),
         ({"features": {"a": {"type": "imag"}}}, "features.a.type is 'imag'. Did you mean 'image'?"),
         (
             {"features": {"a": {"type": "pixels", "ordr": 1}}},
-            "a.ordr (set to 1) is no key. Did you mean 'order'",
+            "a.ordr (set to 1) is not a key. Did you mean 'order'",
         ),
         (
             {"features": {"a": {"type": "pixels", "order": "bgra"}}},

@@ -97,7 +97,7 @@ def test_a_secret_in_a_path_is_refused_and_not_repeated():
     ("raised", "status", "message"),
     [
         ("shardmill.errors.UsageError: One.\n  Two.", 2, "One.\n  Two."),
-        ("PermissionError: s3://b/k: 403", 1, "s3://b/k: 403. Once that is mended"),
+        ("PermissionError: s3://b/k: 403", 1, "s3://b/k: 403. Once that is fixed"),
         ("MemoryError:", 1, "A worker ran out of memory"),
     ],
 )

@@ -138,7 +138,7 @@ def _find_in_archive(path: str) -> dict[str, ArrayFile]:
                     entry.filename, header_bytes, compressed,
                 )  # fmt: skip
     except (*_DAMAGE, RuntimeError) as error:
-        raise DataError(f"{path} is not a whole .npz file ({error}). Save it again.") from None
+        raise DataError(f"{path} is not a complete .npz file ({error}). Save it again.") from None
     return arrays
 
 

@@ -38,7 +38,7 @@ def with_array_shape(
     own = [key for key, each in listed.items() if each.reads_own_array]
     if not own or ARRAY not in listing.blobs.of(""):
         raise UsageError(
-            "--array-shape is for a source with one .npy file a sample. Leave it out; for the "
+            "--array-shape is for a source with one .npy file per sample. Leave it out; for the "
             "files that a feature's `column` names, give that feature a `shape`."
         )
     return listed | {key: listed[key].model_copy(update={"shape": spec.array_shape}) for key in own}

@@ -45,7 +45,7 @@ class ArrayFilesSource(Source):
             self.require_present()
             raise UsageError(
                 f"{self.location} holds no arrays like those of {self.main.location}. Give a "
-                ".npz, or a folder with one .npy file a name."
+                ".npz, or a folder with one .npy file per name."
             )
         for_pictures = {*ImageOptions.model_fields, "mask_column", "masks"}
         refused = (key for key in keys_with(IMAGES_ONLY) if key in for_pictures)
@@ -129,7 +129,7 @@ class ArrayFolderSource(ArrayFilesSource, FolderSource):
         classes = sorted(pc.unique(table.columns["label"]).to_pylist())
         if sorted(name.casefold() for name in classes) == ["x", "y"]:
             remarks.warnings.append(
-                f"{self.location}: the folders {quoted(classes)} are taken for classes. If they "
+                f"{self.location}: the folders {quoted(classes)} are treated as classes. If they "
                 "hold inputs and targets, give a table that pairs the files as SOURCE. If they "
                 "are classes, list them with --classes."
             )
@@ -158,7 +158,7 @@ class ArrayTableSource(ArrayFilesSource, TableSource):
         if self.spec.image_template:
             return self.of_arrays(find_images(self, table, remarks), remarks)
         column = self._path_column(table)
-        remarks.notes.append(f"{table.location}: one array a row, from the column {column!r}")
+        remarks.notes.append(f"{table.location}: one array per row, from the column {column!r}")
         chosen = dataclasses.replace(
             self, spec=self.spec.model_copy(update={"image_column": column})
         )

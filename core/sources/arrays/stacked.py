@@ -63,7 +63,7 @@ class ArraySource(Source):
             if file.long_axes >= widest or file.dtype.kind == "c":
                 raise UsageError(
                     f"The array {name!r} in {source} is {file.dtype} of shape {file.shape}, and a "
-                    "column has one real number or text a row. For one-hot labels, give "
+                    "column has one real number or string per row. For one-hot labels, give "
                     "--label-type vector."
                 )
 

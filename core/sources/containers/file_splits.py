@@ -55,11 +55,11 @@ def with_splits(source: Source, table: Table, splits: Cells, remarks: Remarks) -
     if remade and len(given) == 1:
         pooled = given
     if pooled and pooled != ["train"]:
-        remarks.notes.append(f"the rows of {quoted(sorted(pooled))} are dealt out anew")
+        remarks.notes.append(f"the rows of {quoted(sorted(pooled))} are reassigned to splits")
         splits = pc.if_else(pc.is_in(splits, pa.array(pooled)), "train", splits)
     if "test" in pooled and len(pooled) > 1:
         remarks.warnings.append(
-            f"{source.location} has a test set, which --splits deals out anew with the rest, so "
+            f"{source.location} has a test set, which --splits reassigns with the rest, so "
             "old test images will be trained on. To keep it whole, leave test out of --splits."
         )
     is_test = cells.to_flags(pc.is_in(splits, pa.array(UNLABELLED_SPLITS, splits.type)))
@@ -107,7 +107,7 @@ def _doubt_splits(names: Sequence[str], splits: Sequence[str], table: Table) -> 
     for column in table.names:
         if flag_to_honour(table, column) == "--split-column":
             yield (
-                f"the files' names give the splits, and not the column {column!r}. To honour that, "
+                f"the files' names give the splits, and not the column {column!r}. To use that, "
                 f"give --split-column {column!r}."
             )
 

@@ -110,8 +110,8 @@ def gather_rows(stashed: Iterable[Rows], path: str, home: str) -> bool:
 
 def _mixed(fault: str) -> DataError:
     return DataError(
-        f"The rows of {_PLACE} make no table ({fault}). Give each key one type in all rows: text, "
-        "a number, a list of those, or an image's bytes."
+        f"The rows of {_PLACE} do not form a table ({fault}). Give each key one type in all rows: "
+        "text, a number, a list of those, or an image's bytes."
     )
 
 

@@ -231,11 +231,11 @@ class ParquetSource(Source):
         left = [name for name in nested if name in self._leaves or not self.spec.wants]
         for name in (name for name in left if name not in self._leaves):
             if not OBJECTS_COLUMN.fullmatch(name):
-                remarks.notes.append(f"{self.location}: passed over {name!r}, which is nested")
+                remarks.notes.append(f"{self.location}: ignored {name!r}, which is nested")
             elif not self.spec.label_type:
                 remarks.warnings.append(
-                    f"{self.location}: no record holds anything of the column {name!r}. To store "
-                    "its boxes, give --preset detection; to go without, give --label-type."
+                    f"{self.location}: nothing is stored from the column {name!r}. To store "
+                    "its boxes, give --preset detection; to leave them out, give --label-type."
                 )
         table = parquet.as_table(self.location, rows.drop_columns(left))
         table = dataclasses.replace(table, place_of=lambda at: places[at].as_py())

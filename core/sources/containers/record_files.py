@@ -105,8 +105,8 @@ def scan_file(path: str, wants_list: Callable[[str], bool]) -> Scan:
         is_plain = compression_in(path) == "none"
         if is_plain and version.stat and version.stat.size and not holds_records(path):
             raise DataError(
-                f"{path} is no TFRecord file, or is damaged at offset 0. Give a glob that leaves "
-                "it out, or copy it again."
+                f"{path} is not a TFRecord file, or is damaged at offset 0. Give a glob that "
+                "leaves it out, or copy it again."
             )
         for payload in payloads_of(path):
             lengths.append(len(payload))

@@ -204,7 +204,7 @@ class RecordSource(Source):
         mask = further_columns(self, keys).get(spec.mask_column or "")
         if spec.masks:
             raise UsageError(
-                "Copied records gain no mask. With --masks, give a --preset or a spec."
+                "A mask cannot be added to copied records. With --masks, give a --preset or a spec."
             )
         if spec.mask_column and not mask:
             raise UsageError(

@@ -192,7 +192,7 @@ class WebDatasetSource(Source):
         named = others & self._further_fields
         if unread := sorted(others - named - _TEXTS.keys()):
             remarks.warnings.append(
-                f"{self.location}: no record holds anything of the fields {quoted(unread)}. Give a "
+                f"{self.location}: nothing is stored from the fields {quoted(unread)}. Give a "
                 "mask's with --mask-column, and name any other file's in a feature's `column`."
             )
         return {

@@ -63,7 +63,7 @@ def with_captions(source: Source, part: Part, others: Sequence[str], remarks: Re
     )
     if len(lacking := _lacking(part, images, files)):
         remarks.warnings.append(
-            f"{folder}: no .txt file lies beside {counted(len(lacking), 'image')}, such as "
+            f"{folder}: there is no .txt file beside {counted(len(lacking), 'image')}, such as "
             f"{lacking[0].as_py()!r}, so the caption is empty. Add one, which may be empty."
         )
     return dataclasses.replace(part, table=dataclasses.replace(part.table, columns=columns))
@@ -105,7 +105,7 @@ def _read(path: str, encoding: str | None, remarks: Remarks) -> str:
         text = decode_text(path, data, encoding, remarks).decode()
     except DataError:
         raise DataError(
-            f"{path} is not {encoding or 'UTF-8'} text, so it is no caption. Name its encoding "
+            f"{path} is not {encoding or 'UTF-8'} text, so it is not a caption. Name its encoding "
             "with --encoding, or save it as UTF-8."
         ) from None
     return text.strip()

@@ -64,7 +64,7 @@ def check_classes(
         )
     elif len(deep):
         remarks.warnings.append(
-            f"{folder}: the classes are the folders {quoted(classes)}, but images lie in further "
+            f"{folder}: the classes are the folders {quoted(classes)}, but there are images in "
             f"folders below them: {quoted(deep.to_pylist(), 2)}. If those are the classes, give "
             f"their parent; if not, {_LIST_THEM}."
         )
@@ -116,8 +116,8 @@ def warn_of_empty_classes(source: Source, places: Mapping[str, Place], remarks: 
     empty = [each[:-1] for each in unused if all(map(is_litter, storage.walk(own + each)))]
     if empty:
         remarks.warnings.append(
-            f"{source.location}: {quoted(empty)} holds no images, so it is no class here. Keras "
-            "and torchvision count every folder, and would number the classes after it otherwise. "
+            f"{source.location}: {quoted(empty)} holds no images, so it is not a class here. Keras "
+            "and torchvision count every folder, and would number the later classes differently. "
             f"To count it too, {_LIST_THEM}; or else delete it."
         )
 
@@ -151,7 +151,7 @@ def ignored_split_folders(part: Part, spec: Spec) -> Iterator[str]:
         return
     if (splits := split_folders(part.ids)) is not None:
         yield (
-            f"{table.location}: the images lie in the folders of the splits "
+            f"{table.location}: the images are in the folders of the splits "
             f"{quoted(sorted(pc.unique(splits).to_pylist()))}, but all go into train. To keep them "
             "apart, add a column of splits and give --split-column; to pool them, give "
             "--splits train=1."

@@ -139,7 +139,7 @@ def _listed(source: Source, table: Table) -> Part:
 
 def _no_images(folder: str, others: list[str]) -> DataError:
     held = f", only {quoted(others)}" if others else ""
-    return DataError(f"{folder} holds no images{held}. Give a folder of images, or a manifest.")
+    return DataError(f"{folder} holds no images{held}. Give a folder or a table of images.")
 
 
 def _declared_classes(source: Source) -> set[str]:

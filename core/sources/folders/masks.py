@@ -132,7 +132,7 @@ def _check_pairing(folder: str, images: Cells, masks: Cells, pairing: Pairing) -
         raise UsageError(
             f"--masks: no image has a mask in {folder}. That {held}, and the first image is "
             f"{quoted(cells.spread(images, 1))}. Give a folder in which the masks are named as "
-            f"their images are, with a suffix such as _mask if they lie together, {_USE_A_TABLE}."
+            f"their images are, with a suffix such as _mask if they share a folder, {_USE_A_TABLE}."
         )
     if len(shared := np.flatnonzero(rivals >= 0)):
         at = int(shared[0])

@@ -77,7 +77,7 @@ def warn_of_unread(source: Source, table: Table, others: Sequence[str], remarks:
         found += _of_archives(source, images, files.filter(is_archive))
         found += _of_unnamed_images(source, files.filter(~(is_sidecar | is_table | is_archive)))
         found += _of_undecoded(files.filter(~is_paired))
-    remarks.warnings.extend(f"{source.location}: passed over {text}" for text in found)
+    remarks.warnings.extend(f"{source.location}: ignored {text}" for text in found)
 
 
 def _unused(source: Source, files: Sequence[str]) -> Cells:
@@ -121,8 +121,8 @@ def _of_labels(source: Source, table: Table, files: dict[str, LabelTable]) -> It
 def _of_annotations(source: Source, table: Table, files: Sequence[str]) -> Iterator[str]:
     if files and not _has_chosen_labels(source):
         yield (
-            f"{counted(len(files), 'file')} of annotations, such as {files[0]!r}, of which no "
-            "record holds anything. If they are COCO, VOC, YOLO or LabelMe, --preset detection "
+            f"{counted(len(files), 'file')} of annotations, such as {files[0]!r}, from which "
+            "nothing is stored. If they are COCO, VOC, YOLO or LabelMe, --preset detection "
             f"stores their objects; any others need a table as SOURCE. {_how_to_go_without(table)}"
         )
 

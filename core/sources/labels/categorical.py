@@ -115,7 +115,7 @@ def _report_marks(
     label.remarks.warnings.append(
         f"{text}. If -1 is a class, give --classes a JSON file such as "
         f"{as_json({name: at for at, name in enumerate(written)})}. If they have no label, "
-        "--fill -1 says so."
+        "give --fill -1 to confirm it."
     )
 
 

@@ -77,7 +77,7 @@ def number_classes(
         kept = {str(number): number for number in sorted(wholes.values()) if number >= 0}
         remarks.warnings.append(
             f"Most labels are whole numbers, but not {quoted(words)}, so all are numbered as names "
-            "and the numbers do not keep their values. Mend those labels; or give --classes a JSON "
+            "and the numbers do not keep their values. Fix those labels; or give --classes a JSON "
             f"file such as {as_json(kept)}, which rejects any label that it lacks."
         )
     return with_new_classes(known, spellings, 0, remarks), {text: text for text in spellings}
@@ -105,7 +105,7 @@ def _read_classes_file(location: str, encoding: str | None, remarks: Remarks) ->
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise DataError(f"{location} is not valid JSON ({error}). Mend it.") from None
+        raise DataError(f"{location} is not valid JSON ({error}). Fix it.") from None
 
 
 def _read_label_map(location: str, text: str) -> dict[str, int]:
@@ -119,7 +119,7 @@ def _read_label_map(location: str, text: str) -> dict[str, int]:
             name, number = quoted_name.encode("latin-1").decode(), int(keys["id"])
         except (KeyError, ValueError):
             raise DataError(
-                f"{location}: the item {excerpt(item.strip())} lacks an id or a name. Mend it."
+                f"{location}: the item {excerpt(item.strip())} lacks an id or a name. Fix it."
             ) from None
         if classes.setdefault(name, number) != number:
             raise DataError(f"{location} has the class name {name!r} twice. Give each once.")

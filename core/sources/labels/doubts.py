@@ -34,7 +34,7 @@ def refuse_fractions(column: str, spellings: Collection[str]) -> None:
         raise UsageError(flags)
     raise UsageError(
         f"The label column {column!r} holds fractions, such as {quoted(present, 3)}. Give "
-        "--label-type float for numbers, class for names, or multi for several classes a cell."
+        "--label-type float for numbers, class for names, or multi for several classes per cell."
     )
 
 
@@ -100,7 +100,7 @@ def _doubt_numbers(column: str, items: Mapping[str, list[str]], has_header: bool
         advice.append(f"If only the first is the class, give --header {header}.")
     return (
         f"Every cell of {column!r} holds {width} numbers, such as {quoted(list(items), 1)}, "
-        f"which are taken for one class's name. {' '.join(advice)}"
+        f"which are treated as one class's name. {' '.join(advice)}"
     )
 
 
@@ -114,7 +114,7 @@ def _for_files(column: str, sample: list[str]) -> str | None:
     if _is_most(sum(map(ImageNames(has_decoder=False).has_extension, sample)), sample):
         return (
             f"If they name masks, give --label-type none --mask-column {name}. If they name "
-            f"further images, add {{type: image, column: {column}}} to a spec's features."
+            f"additional images, add {{type: image, column: {column}}} to a spec's features."
         )
     if _is_most(sum(bool(_OTHER_FILE.search(text)) for text in sample), sample):
         return f"They name files. To store the names, give --label-type none --columns {name}."

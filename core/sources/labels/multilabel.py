@@ -46,8 +46,8 @@ def doubt_cuts(
     if separator in (None, ",") and (pairs := _severed_names(bare, separator, classes)):
         yield (
             f"The cells of {column!r} were split at {'commas' if separator else 'spaces'}, which "
-            f"seems to cut names in two: {quoted(pairs, 3)}. List the whole names in --classes, a "
-            "name a line; or, if each cell is one class, give --label-type class."
+            f"seems to cut names in two: {quoted(pairs, 3)}. List the whole names in --classes, "
+            "one name per line; or, if each cell is one class, give --label-type class."
         )
     joined = [
         item
@@ -58,7 +58,7 @@ def doubt_cuts(
     if joined:
         yield (
             f"In {column!r}, {counted(len(joined), 'class', 'classes')} seem to be several: "
-            f"{quoted(joined, 3)}. Part the labels in every cell with '|'; or, if these are "
+            f"{quoted(joined, 3)}. Separate the labels in every cell with '|'; or, if these are "
             "classes of their own, list all classes in --classes."
         )
 

@@ -63,7 +63,7 @@ def _doubt(
     first, size, lowest, highest = next(iter(given)), len(given), min(rows), max(rows)
     evidence = (
         f"The labels run from {lowest} to {highest}, and --classes lists "
-        f"{counted(size, 'name')}, of which {first!r} is taken for 0."
+        f"{counted(size, 'name')}, of which {first!r} is treated as 0."
     )
     if lowest == 0 and highest == size - 2 and folded(first) in _HEADINGS:
         return f"{evidence} If that line is a heading, remove it, or every name is off by one."

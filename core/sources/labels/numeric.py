@@ -77,7 +77,7 @@ def _unpacked(label: LabelColumns) -> Mapping[str, Cells]:
     given = label.given or {}
     if given and len(given) != width:
         raise UsageError(
-            f"{name!r} has {counted(width, 'number')} a row, and --classes has "
+            f"{name!r} has {counted(width, 'number')} per row, and --classes has "
             f"{counted(len(given), 'name')}. List a name for each number, in their order; or "
             "give --label-type multi if they are the numbers of classes."
         )

@@ -145,7 +145,7 @@ def _own_numbers(
         label.remarks.notes.append(
             "the source's class ids differ from the dataset's, which are kept"
             if label.known
-            else "the sources' class ids are no whole numbers or do not agree, so the classes are "
+            else "the sources' class ids are not whole numbers or do not agree, so the classes are "
             "numbered from 1 in sorted order"
         )
     return {}

@@ -154,7 +154,7 @@ class CocoFile:
             self._annotations = _by_image(document.annotations or ())
         except ValueError as error:
             raise DataError(
-                f"{location} is not COCO's JSON: {error}. Mend it or, if it is cut short, "
+                f"{location} is not COCO's JSON: {error}. Fix it or, if it is cut short, "
                 "copy it again."
             ) from None
         if not self.images:
@@ -265,7 +265,7 @@ class CocoFile:
             try:
                 yield _annotation(text)
             except (msgspec.ValidationError, UnicodeError) as error:
-                drawn.add_bad(_shown(text), f"{error}; mend it")
+                drawn.add_bad(_shown(text), f"{error}; fix it")
 
     def _add(self, given: _Annotation, drawn: Drawn, joined: dict[str, Keypoint] | None) -> None:
         place = _place(given, drawn)
@@ -278,7 +278,7 @@ class CocoFile:
         try:
             instance = self._shape(given)
         except ValueError as error:
-            return drawn.add_bad(place, f"{error}; mend it", name)
+            return drawn.add_bad(place, f"{error}; fix it", name)
         if given.area and given.area > 0:
             instance.area = given.area
         instance.is_crowd = bool(given.iscrowd)
@@ -300,7 +300,7 @@ class CocoFile:
         try:
             segmentation = _segmentation(given.segmentation)
         except msgspec.ValidationError as error:
-            raise ValueError(f"its segmentation is no polygons and no runs ({error})") from None
+            raise ValueError(f"its segmentation is neither polygons nor runs ({error})") from None
         if isinstance(segmentation, _Runs):
             instance.runs = [Runs(segmentation.counts, segmentation.size)]
         elif segmentation:
@@ -326,7 +326,7 @@ class CocoFile:
         if len(numbers) != 3 * len(names) or not set(numbers[2::3]) <= {0, 1, 2}:
             drawn.fail(
                 f"its {len(numbers)} `keypoints` numbers are not an x, a y and a visibility of 0, "
-                f"1 or 2 for each of its category's {len(names)}; mend them",
+                f"1 or 2 for each of its category's {len(names)}; fix them",
                 _place(given, drawn),
             )
             return None

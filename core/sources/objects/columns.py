@@ -91,7 +91,7 @@ def hint_at_boxes(part: Part, unused: Sequence[str], spec: Spec) -> Iterator[str
     if box and not spec.wants and len(pc.unique(part.paths)) < len(part.paths):
         yield (
             f"{part.table.location} seems to have a row for each box, in {quoted(box)}, and each "
-            "row becomes a record. For a record an image, with its boxes, give --preset detection."
+            "row becomes a record. For one record per image, with boxes, give --preset detection."
         )
 
 

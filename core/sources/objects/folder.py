@@ -171,7 +171,7 @@ class AnnotatedFolderSource(FolderSource):
         for format, pairs in zip(formats, covered, strict=True):
             if unread := [file for file, its in pairs.items() if its and its[0] not in annotated]:
                 remarks.warnings.append(
-                    f"{self.location}: passed over {counted(len(unread), format.name + ' file')}, "
+                    f"{self.location}: ignored {counted(len(unread), format.name + ' file')}, "
                     f"such as {format.tree.name_of(unread[0])!r}, for images that have no other "
                     "annotation. Save all in one format."
                 )

@@ -93,7 +93,7 @@ def _completed(instance: Instance) -> str | None:
     return None
 
 
-_NOT_FINITE = "it has a number that is not finite; mend it"
+_NOT_FINITE = "it has a number that is not finite; fix it"
 
 
 def turned(box: Box, degrees: float) -> Instance:

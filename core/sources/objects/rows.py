@@ -51,7 +51,8 @@ def require_objects(parts: Parts, spec: Spec, is_append: bool) -> Iterator[str]:
     if crowds * 2 > (total := len(pc.list_flatten(found["names"]))) and _stores_crowds(spec):
         yield (
             f"{crowds:,} of {total:,} objects are marked as crowds, which detectors do not learn "
-            "from. CVAT marks every mask so. If they are none, leave is_crowd out of the features."
+            "from. CVAT marks all masks as crowds. If these are not, leave is_crowd out of the "
+            "features."
         )
 
 

@@ -118,7 +118,7 @@ class Format:
             except DataError as error:
                 drawn.fault = "bad_annotation", str(error)
             except ValueError as error:
-                drawn.fail(f"{error}; mend it, or save it again")
+                drawn.fail(f"{error}; fix it, or save it again")
             return Sighting(drawn)
 
         yield from map_ahead(read, files, storage_for(self.source.folder).concurrency)

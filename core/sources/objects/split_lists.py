@@ -101,7 +101,7 @@ def _read(source: Source, files: Sequence[str], images: Sequence[str], remarks: 
             if not ({"train", "val"} if _is_trainval(file) else {split}) & set(its):
                 its.append(split)
     if official and not any(listed.splits.values()):
-        raise DataError(f"{official[0]} names no image that is there. Mend it, or give --images.")
+        raise DataError(f"{official[0]} names no image that is there. Fix it, or give --images.")
     return listed
 
 

@@ -36,7 +36,7 @@ def add_unannotated(
     for split in sorted(held_out) if not said else ():
         (remarks.notes if split == "test" else remarks.warnings).append(
             f"{location}: no image of {split} has {lacked}, so they are stored without objects. "
-            "If they have none, --unannotated background says so."
+            "If they have none, give --unannotated background to confirm it."
         )
     if not (others := [image for image, its in splits.items() if not held_out.issuperset(its)]):
         return

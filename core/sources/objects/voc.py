@@ -45,7 +45,7 @@ class Voc(Format):
                 try:
                     drawn.add(place, name, _instance(element, box))
                 except ValueError as error:
-                    drawn.add_bad(place, f"{error}; mend it", name)
+                    drawn.add_bad(place, f"{error}; fix it", name)
         return Sighting(drawn, root.findtext("filename", "").strip() or paths.name(drawn.file))
 
 
@@ -73,7 +73,7 @@ def _number(parent: Element, path: str) -> float | None:
     try:
         return float(text)
     except ValueError:
-        raise ValueError(f"<{path.rpartition('/')[2]}> is {excerpt(text)}, no number") from None
+        raise ValueError(f"<{path.rpartition('/')[2]}> is {excerpt(text)}, not a number") from None
 
 
 def _required(parent: Element, tag: str) -> float:

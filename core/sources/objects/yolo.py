@@ -92,7 +92,7 @@ class Yolo(Format):
                 if place in taken:
                     self.remarks.warnings.append(
                         f"{location} gives {taken[place]} and {split} the same images, at {place}, "
-                        f"so they are in {taken[place]} alone. Mend {entry!r}; or remove it, and "
+                        f"so they are in {taken[place]} alone. Fix {entry!r}; or remove it, and "
                         "give --splits."
                     )
                     continue
@@ -214,7 +214,7 @@ class Yolo(Format):
         except (yaml.YAMLError, RecursionError) as error:
             mark = getattr(error, "problem_mark", None)
             place = f"{location}, line {mark.line + 1}" if mark else location
-            raise DataError(f"{place}: {getattr(error, 'problem', error)}. Mend it.") from None
+            raise DataError(f"{place}: {getattr(error, 'problem', error)}. Fix it.") from None
         except (ValueError, TypeError, AttributeError) as error:
             raise DataError(
                 f"{location}: its names, nc, kpt_shape or kpt_names cannot be read ({error}). "
@@ -252,7 +252,7 @@ class Yolo(Format):
         fault = f"{location}: {split} is {entry!r}, and there is no {quoted(tried, 3)}."
         if split == "train":
             raise DataError(f"{fault} Give a path from the folder of that file.")
-        self.remarks.warnings.append(f"{fault} So there is no {split}. Mend or remove that line.")
+        self.remarks.warnings.append(f"{fault} So there is no {split}. Fix or remove that line.")
         return None
 
     def _images_at(self, place: str, home: str) -> tuple[list[str], list[str]]:
