@@ -101,7 +101,9 @@ class Inputs:
         for index in range(0, rows, math.ceil(rows / 32)):
             (path.parent / _name(index)).write_bytes(self._window(SMALL, index))
         random = np.random.default_rng(0)
-        stems = pc.utf8_lpad(pa.array(np.arange(rows)).cast(pa.string()), 8, "0")
+        # In chunks, since one array holds at most 2 GiB of text.
+        numbers = pa.chunked_array(np.array_split(np.arange(rows), math.ceil(rows / 1_000_000)))
+        stems = pc.utf8_lpad(numbers.cast(pa.string()), 8, "0")
         table = {
             "image": pc.binary_join_element_wise(stems, "jpg", "."),
             "label": random.choice(CLASSES, rows, p=[0.6, 0.2, 0.12, 0.06, 0.02]),

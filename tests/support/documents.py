@@ -32,9 +32,15 @@ _PROMPT = re.compile(r"^\$ ((?:.*\\\n)*.*)\n", re.MULTILINE)
 _SHELL_SYNTAX = re.compile(r"[|>&;$]")
 # On a terminal these lines are one bar.
 _PROGRESS = re.compile(r"^[\d,]+ of [\d,]+ rows(, .* s left)?\n", re.MULTILINE)
-# What differs by machine or by codec: times, sizes, dates, digests and the width of columns.
+# What differs by machine or by codec.
 _UNSTEADY = re.compile(
-    r'~?[\d.,]+ (s|[kMG]?B)\b|"(seconds|bytes)": [\d.]+|\d{4}-\d\d-\d\dT[\d:.+Z]+|\b[0-9a-f]{12,}\b'
+    r"""~?[\d.,]+\ (s|[kMG]?B)\b          # times and sizes
+    | "(seconds|bytes)":\ [\d.]+
+    | \d{4}-\d\d-\d\dT[\d:.+Z]+           # dates
+    | \b[0-9a-f]{12,}\b                   # digests
+    | accuracy:\ ([89]\d|100)%            # that of a model which has learned
+    """,
+    re.VERBOSE,
 )
 _SHOWN_FOLDER = "/home/you/samples"
 
@@ -60,6 +66,7 @@ def commands(block):
 
 
 def steady(text):
+    """The lines, without what varies and without the padding of columns."""
     return [" ".join(line.split()) for line in _UNSTEADY.sub("_", text).splitlines()]
 
 
