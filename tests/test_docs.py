@@ -1,4 +1,4 @@
-"""Runs the examples in the docs, and checks their printed output, their commands and their links."""
+"""Runs the examples in the docs, and checks their output, their commands and their links."""
 
 import re
 from itertools import takewhile
