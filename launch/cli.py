@@ -6,16 +6,15 @@ import contextlib
 import gc
 import json
 import mmap
-import re
 import signal
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any, NoReturn
 
 from shardmill import stalls
-from shardmill.errors import DataError, ShardmillError, UsageError, keeping_flags
+from shardmill.errors import DataError, ShardmillError, keeping_flags
 from shardmill.launch.libraries import prepare_for
+from shardmill.launch.parsing import Parser, examples_text
 from shardmill.launch.streams import guarded_streams
 from shardmill.launch.terminal import say, saying_warnings
 from shardmill.pipelines.descriptors import fill_standard_descriptors
@@ -25,17 +24,19 @@ from shardmill.shortages import shortage_behind
 # Held while a command runs, so that there is room to say that memory ran out.
 _SPARE_BYTES = 4 << 20
 _BUILD_MODULE, _READ_MODULE = "shardmill.pipelines.launching", "shardmill.format.published"
+# As prefixes, so "--help" stands for --help-all too.
 _NO_ENGINE = ("--runner", "--direct_running_mode", "--help", "-h")
-
-
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        # Python before 3.14 takes the value in `--range -1000,400` for a flag.
-        self._negative_number_matcher = re.compile(r"-\.?\d")
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
+_EXAMPLES = {
+    "Build a dataset from photos/CLASS/*.jpg": "shardmill build photos out",
+    "Look at the result": "shardmill inspect out",
+}
+EXIT_STATUSES = {
+    0: "The command succeeded.",
+    1: "There is a problem with the data, or the run failed.",
+    2: "There is a mistake in the command or the spec.",
+    130: "The command was interrupted. A build keeps its finished work.",
+    141: "The command ran, but its standard output was a broken pipe.",
+}
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -43,22 +44,44 @@ def make_parser() -> argparse.ArgumentParser:
     from importlib import metadata
 
     from shardmill.launch.commands import build, export, inspect, plan, report, verify
+    from shardmill.launch.completion import SHELLS, PrintCompletion
 
-    parser = _Parser(
+    statuses = "".join(f"\n  {status:<5}{text}" for status, text in EXIT_STATUSES.items())
+    parser = Parser(
         prog="shardmill",
+        usage="%(prog)s COMMAND [options]",
         description="Turn images and NumPy arrays into sharded TFRecord datasets.",
-        epilog="Exit status: 0 done; 1 the data or the run is at fault; 2 the command or spec is.",
-        allow_abbrev=False,
+        epilog=f"{examples_text(_EXAMPLES)}\n\nExit status:{statuses}\n\n"
+        "Run `shardmill COMMAND --help` for a command's options and examples.",
     )
-    parser.add_argument("--version", action="version", version=metadata.version("shardmill"))
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(
+        title="Commands", prog="shardmill", metavar="COMMAND", required=True
+    )
     for module in (build, plan, inspect, verify, report, export):
-        summary = module.__doc__ or ""
-        name = module.__name__.rpartition(".")[2]
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        description = module.__doc__ or ""
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2],
+            help=description.partition("\n")[0],
+            description=description.replace("\n\n", " ").strip(),
+            epilog=examples_text(module.EXAMPLES),
+        )
         module.add_arguments(command)
-        command.add_argument("--json", action="store_true", help="print one JSON object")
+        command.add_argument(
+            "--json", action="store_true", help="print the result as one JSON object"
+        )
+        command.add_help_flags()
         command.set_defaults(run=module.run, parser=command, facts={})
+    parser.add_argument(
+        "--completion",
+        action=PrintCompletion,
+        choices=SHELLS,
+        metavar="|".join(SHELLS),
+        default=argparse.SUPPRESS,
+        help="print a script that turns on tab completion in that shell",
+    )
+    version = metadata.version("shardmill")
+    parser.add_argument("--version", action="version", version=version, help="print the version")
+    parser.add_help_flags()
     return parser
 
 
@@ -71,7 +94,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with guarded_streams() as out, saying_warnings(), keeping_flags():
         try:
             status = _run(words, starts_engine=argv is None and _is_local_build(words))
-        except SystemExit:  # after --help or --version
+        except SystemExit:  # after --help, --version or --completion
             out.flush()
             if out.fault is None:
                 raise

@@ -5,18 +5,22 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from shardmill.launch.parsing import common
 from shardmill.spec import Spec, documents
 from shardmill.spec.model import overlay
 from shardmill.spec.options import (
     ADDS_UP,
+    COMMON,
     REPEATS,
     SECTIONS,
     keys_with,
 )
 
 SOURCE_HELP = (
-    "a table, a folder, a zip or tar, annotations, Parquet, TFRecords, arrays, or a glob of files"
+    "a folder of images, a table (such as a CSV file), annotations, arrays, a zip or tar, "
+    "Parquet, TFRecords, or a quoted glob"
 )
+_REPEATABLE = "; can be repeated"
 
 
 def add_spec_flags(parser: argparse.ArgumentParser) -> None:
@@ -24,33 +28,53 @@ def add_spec_flags(parser: argparse.ArgumentParser) -> None:
         group = parser.add_argument_group(section.__doc__)
         for key, field in section.model_fields.items():
             _add_flag(group, key, field)
-    group = parser.add_argument_group("Your own code", "CODE is FILE.py:NAME or MODULE:NAME.")
+    group = parser.add_argument_group(
+        "Your own code", "CODE names a Python function, as FILE.py:NAME or MODULE:NAME."
+    )
     group.add_argument(
         "--transform",
         metavar="CODE",
         action="append",
-        help="f(image, row) -> image, on full-size RGB pixels before --resize; may repeat",
+        help="call f(image, row) on each full-size RGB image before --resize, and store the image "
+        f"that it returns{_REPEATABLE}",
     )
     group.add_argument(
         "--decoder",
         metavar="CODE",
-        help="f(data, row) -> image, for files that shardmill can't read",
+        help="call f(data, row) to turn each file's bytes into an image, for formats that "
+        "shardmill cannot read",
     )
-    group = parser.add_argument_group("Spec", "Flags override a spec, and a spec a preset.")
-    group.add_argument("--preset", metavar="NAME", help=", ".join(documents.preset_names()))
-    group.add_argument("--spec", metavar="FILE", help="a YAML file of these options and `features`")
+    group = parser.add_argument_group(
+        "Presets and specs", "Flags override a spec, and a spec overrides a preset."
+    )
+    presets = ", ".join(choices_for("preset"))
+    common(group.add_argument("--preset", metavar="NAME", help=f"a record layout: {presets}"))
+    group.add_argument(
+        "--spec", metavar="FILE", help="read options, and the record's features, from a YAML file"
+    )
 
 
-def add_mode_flags(group: Any) -> None:
-    """What to do about a dataset that is there."""
-    group.add_argument("--overwrite", action="store_true", help="replace a different dataset")
-    group.add_argument("--append", action="store_true", help="add the rows that OUT lacks")
+def add_mode_flags(group: Any) -> list[argparse.Action]:
+    """What to do about an existing dataset. Returns the flags that choose a mode."""
+    modes = {
+        "--overwrite": "replace the dataset in OUT if it differs",
+        "--append": "add the rows that are not in OUT yet",
+        "--sync": "add, change and remove rows until OUT matches SOURCE",
+    }
+    flags = [group.add_argument(mode, action="store_true", help=modes[mode]) for mode in modes]
     group.add_argument(
-        "--sync", action="store_true", help="add, change and remove rows until OUT matches SOURCE"
+        "--max-removed",
+        metavar="N|P%",
+        help="how many records --sync may remove, as a number or a percentage (default: 50%%)",
     )
-    group.add_argument(
-        "--max-removed", metavar="N|P%", help="records that --sync may remove (default: 50%%)"
-    )
+    return flags
+
+
+def choices_for(key: str) -> list[str]:
+    """The values that a spec's key or --preset can have, if there is a fixed set."""
+    if key == "preset":
+        return documents.preset_names()
+    return _choices(Spec.model_fields[key].annotation) if key in Spec.model_fields else []
 
 
 def spec_from(arguments: argparse.Namespace) -> Spec:
@@ -73,10 +97,13 @@ def _add_flag(group: Any, key: str, field: FieldInfo) -> None:
         if isinstance(field.default, str | int):
             text += f" (default: {field.default})"
     if REPEATS in field.metadata:
-        settings["action"], text = "append", f"{text}; may repeat"
+        meaning, opening, default = text.partition(" (default: ")
+        settings["action"], text = "append", meaning + _REPEATABLE + opening + default
     if ADDS_UP in field.metadata:
         settings["action"] = "append"
-    group.add_argument(flag, help=text.replace("%", "%%"), **settings)
+    action = group.add_argument(flag, help=text.replace("%", "%%"), **settings)
+    if COMMON in field.metadata:
+        common(action)
 
 
 def _choices(annotation: Any) -> list[str]:

@@ -13,7 +13,7 @@ import pytest
         # At a limit on memory, these end the process unless `prepare_for` has loaded them.
         (
             "from shardmill.launch import cli; cli.make_parser()",
-            "apache_beam tensorflow numpy pyarrow cv2",
+            "apache_beam tensorflow numpy pyarrow cv2 shtab",
         ),
         ("from shardmill import RotatingWriter, write_arrays", "apache_beam tensorflow"),
         ("import shardmill.transforms", "tensorflow"),

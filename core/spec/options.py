@@ -1,4 +1,4 @@
-"""Every key of a spec, with what it affects, in the sections that --help shows."""
+"""Every key of a spec, with what it affects, in the sections that --help-all shows."""
 
 import math
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -50,6 +50,7 @@ HASHED_IF_GIVEN = Trait("so do the digests of settings, which then stay what the
 FREE_ON_APPEND = Trait("it bears only on a run's own files, and on how its own rows are read")
 PATH = Trait("it names files or folders, which the workers have to reach")
 IMAGES_ONLY = Trait("it is refused for a source of arrays")
+COMMON = Trait("--help shows its flag, and not only --help-all")
 REPEATS = Trait("its flag may be given several times")
 # Keeping only the last --group would leak without a word.
 ADDS_UP = Trait("its flag takes a list, and given twice takes both")
@@ -68,67 +69,73 @@ def keys_with(*traits: Trait) -> list[str]:
 
 
 class SourceOptions(Settings):
-    """Source"""
+    """Source and labels"""
 
-    images: Annotated[Locations, PATH, UNSTORED, IMAGES_ONLY, REPEATS] = option(
-        (), "where relative image paths start (default: the manifest's folder)", "DIR"
+    images: Annotated[Locations, PATH, UNSTORED, IMAGES_ONLY, REPEATS, COMMON] = option(
+        (), "the folder that a table's image paths start from (default: the table's folder)", "DIR"
     )
-    image_column: Annotated[str | None, IN_ROWS, IMAGES_ONLY] = option(
-        None, "the column of image paths (default: found)", "C"
+    image_column: Annotated[str | None, IN_ROWS, IMAGES_ONLY, COMMON] = option(
+        None, "the column of image paths (default: detected)", "COL"
     )
     image_template: Annotated[str | None, IN_ROWS, IMAGES_ONLY] = option(
-        None, "a path made from columns, such as '{image_name}.jpg'", "TEMPLATE"
+        None, "make each image's path from columns, as in '{image_name}.jpg'", "TEMPLATE"
     )
     array_shape: Annotated[ArrayShape | None, UNSTORED] = option(
-        None, "each .npy file is one sample of this shape, such as any,80 (default: found)", "SHAPE"
+        None,
+        "treat each .npy file as one sample of this shape, such as any,80 (default: detected)",
+        "SHAPE",
     )
-    label_column: Annotated[Names, IN_ROWS, ADDS_UP] = option(
-        (), "the column of labels, or a vector's columns (default: found)", "C[,C]"
+    label_column: Annotated[Names, IN_ROWS, ADDS_UP, COMMON] = option(
+        (), "the column of labels, or several columns for a vector (default: detected)", "COL,..."
     )
     label_type: Annotated[LabelType | None, IN_ROWS] = option(
-        None, "what a label is (default: class)"
+        None,
+        "whether a label is one class, several classes, a vector of numbers, one number, or "
+        "absent (default: class)",
     )
     fill: Annotated[Cell | None, IN_ROWS, STORED_IF_GIVEN] = option(
-        None, "what an empty cell of the label means, such as 0 in a vector", "VALUE"
+        None, "the value to use for an empty label cell, such as 0 in a vector", "VALUE"
     )
     label: Annotated[int | None, FREE_ON_APPEND, IMAGES_ONLY] = option(
-        None, "the label, when SOURCE is one image", "N"
+        None, "the label to store when SOURCE is a single image", "N"
     )
     classes: Annotated[Classes | None, PATH, UNSTORED] = option(
-        None, "class names and their order, or masks' colours: a list, or a JSON map", "FILE"
+        None,
+        "a file that lists the class names in order, or maps them to numbers or mask colours",
+        "FILE",
     )
     header: Annotated[Names, IN_ROWS, IMAGES_ONLY] = option(
-        (), "column names for a table that has none", "A,B"
+        (), "the column names of a table that has no header line", "COL,..."
     )
     encoding: Annotated[Encoding | None, IN_ROWS] = option(
-        None, "the tables' text encoding (default: UTF-8, UTF-16 or Windows-1252)", "NAME"
+        None, "the text encoding of tables (default: UTF-8, UTF-16 or Windows-1252)", "NAME"
     )
     delimiter: Annotated[Delimiter | None, UNSTORED, IMAGES_ONLY] = option(
-        None, "the tables' separator: one character, or tab (default: found)", "CHAR"
+        None, "the column separator of tables: one character, or tab (default: detected)", "CHAR"
     )
     decimal: Annotated[DecimalMark | None, IN_ROWS] = option(
-        None, "the tables' decimal mark (default: found)"
+        None, "the decimal separator of numbers in tables (default: detected)"
     )
     columns: Annotated[Names, IN_ROWS, IMAGES_ONLY, ADDS_UP] = option(
-        (), "further columns to store, or 'all'", "A,B"
+        (), "additional columns to store in each record, or 'all'", "COL,..."
     )
     float64: Annotated[Names, UNSTORED, ADDS_UP] = option(
-        (), "columns to store exactly, as float64 and not float32", "A,B"
+        (), "columns to store exactly, as float64 instead of float32", "COL,..."
     )
     join: Annotated[Locations, PATH, UNSTORED, IMAGES_ONLY, REPEATS] = option(
-        (), "another table's columns, matched on the image's name", "FILE"
+        (), "add the columns of another table, matching its rows by image name", "FILE"
     )
     source: Annotated[Sources, PATH, UNSTORED, REPEATS] = option(
-        {}, "a further source that goes whole into one split", "SPLIT=PATH"
+        {}, "an additional source whose rows all go into one split", "SPLIT=PATH"
     )
     mask_column: Annotated[str | None, IMAGES_ONLY] = option(
-        None, "the column of segmentation masks' paths", "C"
+        None, "the column of paths to segmentation masks", "COL"
     )
-    masks: Annotated[Location | None, PATH, UNSTORED, IMAGES_ONLY] = option(
-        None, "a folder of segmentation masks that are named after their images", "DIR"
+    masks: Annotated[Location | None, PATH, UNSTORED, IMAGES_ONLY, COMMON] = option(
+        None, "a folder of segmentation masks, named like the images", "DIR"
     )
-    limit: Annotated[Count | None, STORED_IF_GIVEN] = option(
-        None, "make a quick trial on this many rows, drawn from every split and class", "N"
+    limit: Annotated[Count | None, STORED_IF_GIVEN, COMMON] = option(
+        None, "make a quick trial on N rows, sampled from every split and class", "N"
     )
 
     @model_validator(mode="after")
@@ -139,91 +146,132 @@ class SourceOptions(Settings):
 
 
 class ObjectOptions(Settings):
-    """Objects"""
+    """Boxes and objects"""
 
     box_columns: Annotated[Names, UNSTORED, IMAGES_ONLY, ADDS_UP] = option(
-        (), "a table's four columns of a box, or one column of four (default: found)", "A,B,C,D"
+        (),
+        "the four columns that hold a box, or one column with four numbers (default: detected)",
+        "COL,...",
     )
     box_format: Annotated[BoxFormat | None, UNSTORED, IMAGES_ONLY] = option(
-        None, "what they are: xyxy, xywh, center_xywh or yxyx; with rel_ in fractions", "FORMAT"
+        None,
+        "what a box's four numbers are: xyxy, xywh, center_xywh or yxyx in pixels, or the same "
+        "with the prefix rel_ in fractions of the image (default: detected from column names)",
+        "FORMAT",
     )
     box_frame: Annotated[BoxFrame | None, STORED_IF_GIVEN, IMAGES_ONLY] = option(
-        None, "whether objects were drawn after or before the EXIF rotation (default: upright)"
+        None,
+        "whether objects were drawn on the upright image, or on the stored one before its EXIF "
+        "rotation (default: upright)",
     )
     rle_column: Annotated[str | None, UNSTORED, IMAGES_ONLY] = option(
-        None, "a table's column of run-length masks (default: found)", "C"
+        None, "the column of run-length encoded masks (default: detected)", "COL"
     )
     rle_order: Annotated[Literal["columns", "rows", "relative"] | None, UNSTORED, IMAGES_ONLY] = (
-        option(None, "how its runs go; relative counts from the last run's end (default: columns)")
+        option(
+            None,
+            "whether runs go down the columns or along the rows; relative counts each start from "
+            "the end of the previous run (default: columns)",
+        )
     )
     unannotated: Annotated[Literal["background", "skip"] | None, UNSTORED, IMAGES_ONLY] = option(
-        None, "what an image with no annotation file is (default: background in YOLO, else skip)"
+        None,
+        "whether an image with no annotation file is stored without objects, or skipped "
+        "(default: background for YOLO, otherwise skip)",
     )
 
 
 class ImageOptions(Settings):
     """Images"""
 
-    resize: Annotated[ImageSize | None, IMAGES_ONLY] = option(
-        None, "a square's side, or WIDTHxHEIGHT", "SIZE"
+    resize: Annotated[ImageSize | None, IMAGES_ONLY, COMMON] = option(
+        None, "resize images, as in 224 or 224x160 (WIDTHxHEIGHT)", "SIZE"
     )
-    fit: Fit = option("crop", "how to reach that size; shorter and longer keep the shape")
-    filter: Filter = option("auto", "the resampling filter; auto is area when shrinking")
+    fit: Annotated[Fit, COMMON] = option(
+        "crop", "how --resize handles another aspect ratio; shorter and longer set only that side"
+    )
+    filter: Filter = option(
+        "auto", "the resampling filter; auto is area when shrinking and linear when enlarging"
+    )
     antialias: Annotated[bool, STORED_IF_GIVEN, HASHED_IF_GIVEN, IMAGES_ONLY] = option(
-        False, "with linear, cubic or lanczos: shrink without aliasing, as Pillow does"
+        False,
+        "shrink without aliasing, as Pillow does; needs the linear, cubic or lanczos filter "
+        "(default: off)",
     )
     format: Annotated[ImageFormat | None, IMAGES_ONLY] = option(
-        None, "store every image in this format (default: as it is, or JPEG if resized)"
+        None, "store every image in this format (default: unchanged, or JPEG if resized)"
     )
-    quality: int = option(95, "JPEG quality of re-encoded images", "Q", ge=1, le=100)
-    channels: ImageChannels = option(3, "1 for grey, 3 for RGB, 4 with alpha, or all bands")
+    quality: int = option(
+        95, "the JPEG quality of re-encoded images, from 1 to 100", "N", ge=1, le=100
+    )
+    channels: ImageChannels = option(
+        3, "1 for grey, 3 for RGB, 4 for RGB with alpha, or all to keep every band"
+    )
     depth: Annotated[ImageDepth, STORED_IF_GIVEN, IMAGES_ONLY] = option(
-        8, "the bits of a stored value; 16 and float keep a file's values as they are"
+        8, "the bit depth of stored images; 16 and float keep a file's values as they are"
     )
     range: Annotated[ValueRange | None, STORED_IF_GIVEN, IMAGES_ONLY] = option(
-        None, "the source values that become black and white", "LO,HI"
+        None, "scale pixel values so that LO becomes black and HI becomes white", "LO,HI"
     )
     decode: Literal["scaled", "exact"] = option(
-        "scaled", "scaled decodes a large JPEG at a fraction of its size before shrinking it"
+        "scaled",
+        "scaled decodes a large JPEG at a reduced size before resizing it, which is faster; "
+        "exact decodes it at full size",
     )
     check: Annotated[Literal["decode", "header"], FREE_ON_APPEND] = option(
-        "decode", "how untouched images are checked; header is faster and can miss damage"
+        "decode",
+        "how to check images that are stored unchanged; header is faster but can miss damage",
     )
     export_images: Annotated[Location | None, PATH, FREE_ON_APPEND, IMAGES_ONLY] = option(
-        None, "also save each processed image here", "DIR"
+        None, "also save each processed image as a file in this folder", "DIR"
     )
 
 
 class SplitOptions(Settings):
-    """Splits"""
+    """Splits and duplicates"""
 
-    splits: Annotated[Fractions, ADDS_UP] = option(
-        {}, "fractions, such as train=0.8,val=0.1,test=0.1", "NAME=F,..."
+    splits: Annotated[Fractions, ADDS_UP, COMMON] = option(
+        {}, "split by fractions, as in train=0.8,val=0.1,test=0.1", "NAME=F,..."
     )
-    folds: int | None = option(
-        None, "make splits fold0, fold1...; any --splits are held out first", "K", ge=2, le=1000
+    folds: Annotated[int | None, COMMON] = option(
+        None,
+        "make K cross-validation folds, named fold0, fold1 and so on; any --splits are held out "
+        "first",
+        "K",
+        ge=2,
+        le=1000,
     )
-    split_column: str | None = option(None, "the column that gives each row's split", "C")
-    fold_column: str | None = option(None, "the column that gives each row's fold", "C")
-    val_fold: int | None = option(None, "write fold I as val and the others as train", "I", ge=0)
+    split_column: str | None = option(None, "the column that gives each row's split", "COL")
+    fold_column: str | None = option(None, "the column that gives each row's fold", "COL")
+    val_fold: int | None = option(
+        None, "write fold N as val, and the other folds as train", "N", ge=0
+    )
     stratify: str | None = option(
-        None, "the column to balance across splits, or 'none' (default: the class)", "C"
+        None, "the column to balance across splits, or 'none' (default: the label)", "COL"
     )
-    group: Annotated[Names, ADDS_UP] = option(
-        (), "rows that share a value in any of these columns share a split", "C[,C]"
+    group: Annotated[Names, ADDS_UP, COMMON] = option(
+        (),
+        "keep rows that share a value in any of these columns, such as a patient id, in one split",
+        "COL,...",
     )
-    seed: int = option(0, "seeds the splits and the shuffle", "N", ge=0, lt=2**63)
+    seed: int = option(0, "the random seed of the splits and the shuffle", "N", ge=0, lt=2**63)
     train_only: Annotated[Pairs, REPEATS] = option(
-        {}, "matching rows are never validated or tested on", "C=VALUE"
+        {}, "use matching rows only for training, never for validation or testing", "COL=VALUE"
     )
     splits_from: Annotated[Location | None, PATH, UNSTORED] = option(
-        None, "the rows that this dataset has keep its splits, folds and class numbers", "DATASET"
+        None, "reuse the splits, folds and class numbers of an existing dataset", "DATASET"
     )
     duplicates: Annotated[Policy, FREE_ON_APPEND] = option(
-        "report", "what to do about images with the same content"
+        "report",
+        "what to do about identical images: list them, keep them in one split, keep only one, or "
+        "fail the build",
     )
     near_duplicates: Annotated[Policy | None, FREE_ON_APPEND, STORED_IF_GIVEN, IMAGES_ONLY] = (
-        option(None, "the same for resized, recompressed and mirrored copies (default: no search)")
+        option(
+            None,
+            "search for resized, recompressed and mirrored copies, with the same choices as "
+            "--duplicates (default: no search)",
+        )
     )
 
     @property
@@ -250,30 +298,41 @@ class SplitOptions(Settings):
 
 
 class FileOptions(Settings):
-    """Files"""
+    """Shards"""
 
-    shards: Annotated[Shards | None, FREE_ON_APPEND, ADDS_UP] = option(
-        None, "files in all, or per split as train=13,val=3 (default: 100-200 MB a file)", "N"
+    shards: Annotated[Shards | None, FREE_ON_APPEND, ADDS_UP, COMMON] = option(
+        None,
+        "the number of output files, in total or as in train=13,val=3 (default: 100-200 MB each)",
+        "N",
     )
     shard_records: Annotated[Count | None, FREE_ON_APPEND] = option(
-        None, "at most this many records a file", "N"
+        None, "the maximum number of records in a shard", "N"
     )
     max_shard_size: Annotated[ByteSize | None, FREE_ON_APPEND] = option(
-        None, "at most this many bytes a file on disk, such as 100MB or 64MiB", "SIZE"
+        None, "the maximum size of a shard on disk, such as 100MB or 64MiB", "SIZE"
     )
-    shuffle: bool = option(True, "shuffle each split by the seed (default: yes, but not arrays)")
-    gzip: bool = option(False, "compress each file (default: only arrays)")
+    shuffle: bool = option(
+        True, "shuffle each split, using --seed (default: on for images, off for arrays)"
+    )
+    gzip: bool = option(
+        False, "compress each shard with GZIP (default: off for images, on for arrays)"
+    )
     gzip_level: Annotated[int | None, FREE_ON_APPEND] = option(
-        None, "0 to 9 (default: 4, less for JPEGs)", "N", ge=0, le=9
+        None, "the compression level, from 0 to 9 (default: 4, or lower for JPEGs)", "N", ge=0, le=9
     )
     file_name: Annotated[Templates, FREE_ON_APPEND, REPEATS] = option(
-        {}, "made of {split}, {index}, {count} and {total}; SPLIT=TEMPLATE for one", "TEMPLATE"
+        {},
+        "name the shards from {split}, {index}, {count} and {total}; SPLIT=TEMPLATE names those "
+        "of one split (default: {split}-{index:05d}.tfrecord, with .gz if compressed)",
+        "TEMPLATE",
     )
     first_index: Annotated[int, FREE_ON_APPEND] = option(
-        0, "the number of each split's first file", "N", ge=0
+        0, "the index of each split's first shard", "N", ge=0
     )
     sharding: Annotated[Literal["planned", "beam"], FREE_ON_APPEND] = option(
-        "planned", "beam leaves it to WriteToTFRecord: not repeatable, and holds records in memory"
+        "planned",
+        "planned gives the same shards on every run; beam uses Beam's own WriteToTFRecord, which "
+        "is not repeatable and holds records in memory",
     )
 
     @model_validator(mode="after")

@@ -1,4 +1,7 @@
-"""Build a dataset, or bring it up to date."""
+"""Build a dataset, or bring it up to date.
+
+If a build is interrupted, run the same command again to resume it.
+"""
 
 import argparse
 import contextlib
@@ -10,12 +13,24 @@ from collections.abc import Iterator, Mapping
 
 from shardmill import stalls
 from shardmill.format import names
+from shardmill.launch.parsing import common
 from shardmill.launch.progress_bar import ProgressBar
 from shardmill.launch.spec_flags import SOURCE_HELP, add_mode_flags, add_spec_flags, spec_from
 from shardmill.launch.terminal import say, split_table
 from shardmill.pipelines import BuildResult, build
 from shardmill.wording import byte_size, counted
 
+EXAMPLES = {
+    "A folder with one subfolder per class, resized and split": (
+        "shardmill build photos out --resize 224 --splits train=0.8,val=0.2"
+    ),
+    "A table of image names and labels, in five folds": (
+        "shardmill build train.csv folds --images train_images --folds 5"
+    ),
+    "Bounding boxes from COCO, Pascal VOC, YOLO or LabelMe annotations": (
+        "shardmill build coco boxes --preset detection"
+    ),
+}
 _HEADLINES = {
     "built": "Built",
     "overwritten": "Replaced",
@@ -27,17 +42,28 @@ _HEADLINES = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s SOURCE OUT [options] [Beam's own options]"
+    parser.usage = "%(prog)s SOURCE OUT [options] [Beam options]"
     parser.add_argument("source_path", metavar="SOURCE", help=SOURCE_HELP)
     parser.add_argument("out", metavar="OUT", help="the dataset's folder: local, gs:// or s3://")
     add_spec_flags(parser)
-    group = parser.add_argument_group("The run", "Other options, such as --runner, go to Beam.")
-    group.add_argument(
-        "--max-rejects", metavar="N|P%", default="0", help="bad rows to tolerate (default: 0)"
+    group = parser.add_argument_group(
+        "Running", "Any other option, such as --runner, is passed to Apache Beam."
     )
-    group.add_argument("--strict", action="store_true", help="fail on any warning")
-    add_mode_flags(group)
-    group.add_argument("--workers", metavar="N", type=int, help="processes (default: one a core)")
+    rejects = group.add_argument(
+        "--max-rejects",
+        metavar="N|P%",
+        default="0",
+        help="how many bad rows to skip without failing (default: 0)",
+    )
+    group.add_argument("--strict", action="store_true", help="fail on any warning about the data")
+    for flag in (rejects, *add_mode_flags(group)):
+        common(flag)
+    group.add_argument(
+        "--workers",
+        metavar="N",
+        type=int,
+        help="the number of local worker processes (default: one per core)",
+    )
     parser.set_defaults(beam_options=[])
 
 

@@ -1,4 +1,7 @@
-"""Write the files with which TFDS, DALI or the tfrecord package read a dataset."""
+"""Add the files that TFDS or DALI needs for a dataset.
+
+They are written into the dataset's folder, and later builds keep them up to date.
+"""
 
 import argparse
 import json
@@ -6,17 +9,21 @@ import json
 from shardmill.launch.terminal import say, show
 from shardmill.wording import first_few
 
+EXAMPLES = {
+    "Make a dataset readable by tfds.builder_from_directory": "shardmill export tfds out",
+    "Write an index of each shard, for DALI or the tfrecord package": "shardmill export index out",
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s tfds|index DATASET [options]"
     parser.add_argument(
         "kind",
         choices=("tfds", "index"),
-        help="metadata for tfds.builder_from_directory, or an index of each shard",
+        help="tfds writes metadata for TensorFlow Datasets, and index an index of each shard",
     )
     parser.add_argument("path", metavar="DATASET", help="a dataset's folder")
-    parser.add_argument(
-        "--remove", action="store_true", help="delete the export, which builds otherwise keep true"
-    )
+    parser.add_argument("--remove", action="store_true", help="delete the exported files instead")
 
 
 def run(arguments: argparse.Namespace) -> int:

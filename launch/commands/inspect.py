@@ -1,4 +1,7 @@
-"""Show what is in a dataset, or in anybody's TFRecord files."""
+"""Show what is in a dataset or in any TFRecord files.
+
+It prints the counts, each key's type and shape, and the first records.
+"""
 
 import argparse
 import json
@@ -9,22 +12,33 @@ from typing import Any
 from shardmill.launch.terminal import say, show, split_table, table
 from shardmill.wording import counted
 
+EXAMPLES = {
+    "Describe a dataset": "shardmill inspect out",
+    "Save the first ten images of files that another program wrote": (
+        "shardmill inspect 'old/*.tfrec' --limit 10 --save-images pictures"
+    ),
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s PATH [PATH ...] [options]"
     parser.add_argument(
         "paths", metavar="PATH", nargs="+", help="a dataset's folder, or TFRecord files or globs"
     )
     parser.add_argument(
-        "--show", metavar="N", type=_count, default=2, help="records to print (default: 2)"
+        "--show", metavar="N", type=_count, default=2, help="how many records to print (default: 2)"
     )
     parser.add_argument(
         "--limit",
         metavar="N",
         type=_count,
-        help="records to read (default: all; of a dataset 1,000, unless images are saved)",
+        help="how many records to read (default: all, but 1,000 of a dataset's folder unless "
+        "--save-images is given)",
     )
     parser.add_argument(
-        "--save-images", metavar="DIR", help="save the images read, and draw any boxes"
+        "--save-images",
+        metavar="DIR",
+        help="save the images of the records that are read, and copies with any boxes drawn",
     )
 
 

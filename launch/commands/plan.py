@@ -1,4 +1,7 @@
-"""Show what a build would write: columns, splits, classes, files and size."""
+"""Preview a build without writing a dataset.
+
+It shows the detected columns, the splits, the classes and the estimated size.
+"""
 
 import argparse
 import json
@@ -7,22 +10,44 @@ import tempfile
 import yaml
 
 from shardmill.errors import UsageError, refuse_warnings
+from shardmill.launch.parsing import common
 from shardmill.launch.spec_flags import SOURCE_HELP, add_mode_flags, add_spec_flags, spec_from
 from shardmill.launch.terminal import say, show, split_table
 from shardmill.spec import Spec
 from shardmill.storage import paths, storage_for
 from shardmill.wording import byte_size, counted
 
+EXAMPLES = {
+    "See how a folder would be split": "shardmill plan photos --splits train=0.8,val=0.2",
+    "Save the options as a spec, to edit it and pass it to --spec": (
+        "shardmill plan photos --resize 224 --print-spec > spec.yaml"
+    ),
+    "See what an update would do to an existing dataset": (
+        "shardmill plan train.csv --images train_images --folds 5 --against folds"
+    ),
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s SOURCE [options]"
     parser.add_argument("source_path", metavar="SOURCE", help=SOURCE_HELP)
-    parser.add_argument("--print-spec", action="store_true", help="print the spec as YAML instead")
-    parser.add_argument("--strict", action="store_true", help="fail on any warning")
-    group = parser.add_argument_group("A dataset that is there")
-    group.add_argument("--against", metavar="OUT", help="show what each kind of run would do to it")
-    add_mode_flags(group)
     add_spec_flags(parser)
+    print_spec = parser.add_argument(
+        "--print-spec", action="store_true", help="print the spec as YAML instead of the preview"
+    )
+    parser.add_argument("--strict", action="store_true", help="fail on any warning about the data")
+    group = parser.add_argument_group(
+        "Comparing with an existing dataset",
+        "With --against, the other options here choose which kind of run to preview.",
+    )
+    against = group.add_argument(
+        "--against",
+        metavar="OUT",
+        help="show what a build, an append, a sync and an overwrite would do to the dataset in OUT",
+    )
+    add_mode_flags(group)
+    common(print_spec)
+    common(against)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -1,4 +1,7 @@
-"""Write one HTML page that shows a dataset: balance, samples, rejects and duplicates."""
+"""Write an HTML report on a dataset.
+
+The page shows the class balance, sample images, rejected rows and duplicates.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +16,15 @@ from shardmill.wording import byte_size, counted
 if TYPE_CHECKING:
     from shardmill.report.copies import CopySet
 
+EXAMPLES = {"Write out/report.html, to open in a browser": "shardmill report out"}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s DATASET [options]"
     parser.add_argument("path", metavar="DATASET", help="a dataset's folder")
-    parser.add_argument("--out", metavar="FILE", help="default: DATASET/report.html")
+    parser.add_argument(
+        "--out", metavar="FILE", help="where to write the page (default: DATASET/report.html)"
+    )
     parser.add_argument(
         "--sample",
         type=_sample_size,

@@ -1,4 +1,8 @@
-"""Check a dataset's sizes, counts, checksums and schema, or any TFRecord file's checksums."""
+"""Check a dataset or any TFRecord files for damage.
+
+It reads every record. A dataset's sizes, counts, checksums and schema are compared with its
+dataset.json; other files have only their checksums checked. Damage gives exit status 1.
+"""
 
 import argparse
 import json
@@ -6,8 +10,14 @@ import json
 from shardmill.launch.terminal import say, show
 from shardmill.wording import counted
 
+EXAMPLES = {
+    "Check a dataset, for example after copying it": "shardmill verify out",
+    "Check files that another program wrote": "shardmill verify 'old/*.tfrec'",
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s PATH [PATH ...] [options]"
     parser.add_argument(
         "paths", metavar="PATH", nargs="+", help="a dataset's folder, or TFRecord files or globs"
     )

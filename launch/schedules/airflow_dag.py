@@ -31,7 +31,7 @@ def shardmill_photos():
         """A retry resumes the try before it. The result has the status, counts and new classes."""
         command = [SHARDMILL, "build", SOURCE, OUT, "--append", "--json"]
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-        if done.returncode == 2:  # the command is wrong, which no retry mends
+        if done.returncode == 2:  # the command is wrong, which no retry fixes
             raise AirflowFailException(json.loads(done.stdout)["error"])
         done.check_returncode()
         return json.loads(done.stdout)

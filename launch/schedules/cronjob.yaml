@@ -15,7 +15,7 @@ spec:
       activeDeadlineSeconds: 21600
       podFailurePolicy:
         rules:
-          # Status 2 means that the command is wrong, which no retry mends.
+          # Status 2 means that the command is wrong, which no retry fixes.
           - action: FailJob
             onExitCodes: {operator: In, values: [2]}
           - action: Ignore

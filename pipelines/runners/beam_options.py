@@ -50,7 +50,9 @@ def check_flags(flags: Sequence[str], own_flags: Iterable[str] = ()) -> None:
         advice = "".join(f" Did you mean {m}?" for m in difflib.get_close_matches(name, known, n=1))
         if _short_name(given.runner) in ("flink", "spark", "portable"):
             advice += f" If it is the job server's, write --job_server_option={name[2:]}=VALUE."
-        raise UsageError(f"{name} is an option of neither shardmill nor Beam.{advice} See --help.")
+        raise UsageError(
+            f"{name} is an option of neither shardmill nor Beam.{advice} See --help-all."
+        )
 
 
 def _refuse(message: str) -> NoReturn:

@@ -1,0 +1,30 @@
+"""Tab completion. The script is static, so pressing Tab does not start Python."""
+
+import argparse
+from typing import Any
+
+from shardmill.launch.spec_flags import choices_for
+
+SHELLS = ("bash", "zsh")
+# By the placeholder that the help shows for the value.
+_FOLDERS = ("DATASET", "DIR", "OUT")
+_FILES = ("CODE", "FILE", "PATH", "SOURCE")
+
+
+class PrintCompletion(argparse.Action):
+    def __call__(self, parser: Any, _: Any, shell: Any, *__: Any, **___: Any) -> None:
+        print(_script(parser, shell))
+        parser.exit()
+
+
+def _script(parser: argparse.ArgumentParser, shell: str) -> str:
+    """Changes the parser, which is then unfit to parse: the spec takes more than `choices` do."""
+    import shtab
+
+    commands: Any = parser._get_positional_actions()[0].choices
+    for action in (action for command in commands.values() for action in command._actions):
+        if action.metavar in _FOLDERS + _FILES:
+            action.complete = shtab.DIRECTORY if action.metavar in _FOLDERS else shtab.FILE
+        elif choices := choices_for(action.dest):
+            action.choices = choices
+    return str(shtab.complete(parser, shell))
