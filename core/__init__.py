@@ -1,4 +1,4 @@
-"""Turns images and NumPy arrays into sharded TFRecord datasets, and reads them back.
+"""Reads datasets, describes them with a `Spec`, and writes TFRecord files without a pipeline.
 
 `shardmill.pipelines` builds datasets, and `shardmill.transforms` has the stages of that pipeline.
 """

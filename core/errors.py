@@ -30,13 +30,17 @@ _KEEPS_FLAGS = contextvars.ContextVar("keeps_flags", default=False)
 
 
 class ShardmillError(Exception):
-    """A fault that the user can mend, shown without a traceback."""
+    """The base class of shardmill's errors. The message says what is wrong and how to fix it.
+
+    Attributes:
+        exit_status: The status with which the command exits after this error.
+    """
 
     exit_status = 1
 
 
 class DataError(ShardmillError):
-    """The data or the run is at fault."""
+    """There is a problem with the data, or the run failed. The exit status is 1."""
 
     @classmethod
     def from_os_error(cls, error: OSError) -> "DataError":
@@ -46,7 +50,7 @@ class DataError(ShardmillError):
 
 
 class UsageError(ShardmillError):
-    """The command or the spec is at fault."""
+    """There is a mistake in the arguments or the spec. The exit status is 2."""
 
     exit_status = 2
 
@@ -64,7 +68,10 @@ class BadRowError(DataError):
 
 
 class Reject(ShardmillError):  # noqa: N818
-    """Raise this in a transform or a decoder to leave the row out. The message says why."""
+    """Raise this in your transform or decoder to leave the row out, as in `Reject("too dark")`.
+
+    The row counts towards `max_rejects`, and is listed in rejects.csv with your message.
+    """
 
 
 @contextlib.contextmanager

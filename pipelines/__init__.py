@@ -1,4 +1,4 @@
-"""Builds a dataset by running the pipeline, here or on any Beam runner."""
+"""Builds a dataset from Python, on this machine or on any Beam runner."""
 
 from shardmill.pipelines.building import build
 from shardmill.pipelines.results import BuildResult, Progress

@@ -38,29 +38,40 @@ def build(
     beam_options: Sequence[str] = (),
     on_progress: Callable[[Progress], None] | None = None,
 ) -> BuildResult:
-    """Makes `out` hold the dataset that `spec` makes of `source`. Safe to kill and to call again.
+    """Builds a dataset or brings it up to date, as `shardmill build` does.
 
-    A read or a worker that stalls is named in a warning to the logger "shardmill", and among the
-    `warnings` of later progress reports and of the result.
+    It is safe to kill and to call again, and finished work is kept. If a read or a worker stalls, a
+    warning goes to the logger "shardmill", to later progress reports and to the result.
 
     Args:
-        source: a path, a DataFrame, an Arrow table or a dict of arrays.
-        transform: your `f(image, row) -> image`, or a list of them. It gets full-size, upright RGB
-            pixels, before any resize. Text names one, as "FILE.py:NAME" or "MODULE:NAME".
-        decoder: your `f(data, row) -> image`, which then reads every image file.
-        overwrite, append, sync: what to do if `out` holds a different dataset: replace it, add
-            the new rows, or add, change and remove rows until it matches. By default: refuse.
-        max_rejects: how many bad rows to tolerate: a number, or a percentage such as "0.5%".
-        max_removed: how many records a sync may remove, in the same form; by default "50%".
-        strict: fail, before anything is committed, on any warning about the dataset.
-        workers: local worker processes; by default one for each core this process may use.
+        source: A path or a glob, a DataFrame, an Arrow table, or a dict of arrays.
+        out: The dataset's folder, which may be local, `gs://` or `s3://`.
+        spec: What the dataset contains. By default, it is `Spec()`.
+        transform: Your function `f(image, row) -> image`, or a list of them. It gets full-size,
+            upright RGB pixels before any resize. You can also name it, as "FILE.py:NAME" or
+            "MODULE:NAME".
+        decoder: Your function `f(data, row) -> image`, which then decodes every image file.
+        overwrite: If true, a different dataset in `out` is replaced. Without `overwrite`, `append`
+            or `sync`, a different dataset is an error.
+        append: If true, the rows that are not in `out` yet are added.
+        sync: If true, rows are added, changed and removed until `out` matches the source.
+        max_rejects: How many bad rows to skip without failing, as a number or as a percentage such
+            as "0.5%".
+        max_removed: How many records a sync may remove, in the same form. By default, it is "50%".
+        strict: If true, any warning about the data fails the build before anything is committed.
+        workers: The number of local worker processes. By default, there is one for each core that
+            this process may use.
         beam_options: Beam's own flags, such as `["--runner=FlinkRunner"]`.
-        on_progress: called from another thread, a few times a second.
+        on_progress: A function that is called with a `Progress`, from another thread, up to a few
+            times a second.
+
+    Returns:
+        A `BuildResult` with the dataset's counts and what this run did.
 
     Raises:
-        UsageError: the arguments or the spec are at fault.
-        DataError: the data or the run is. `out` holds the old dataset or, if the fault came
-            in the commit, perhaps the new one.
+        UsageError: There is a mistake in the arguments or the spec.
+        DataError: There is a problem with the data, or the run failed. `out` still holds the old
+            dataset or, if the failure came during the commit, possibly the new one.
     """
     started = time.monotonic()
     fill_standard_descriptors()

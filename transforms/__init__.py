@@ -1,4 +1,10 @@
-"""`BuildDataset`, `WriteDataset` and one PTransform a stage, for a pipeline of your own."""
+"""Beam transforms for a pipeline of your own, and the elements that pass between them.
+
+`BuildDataset` and `WriteDataset` do the whole job. The others are its stages, which run in this
+order: `ReadManifest`, `UnpackArrays`, `FindDuplicates`, `AssignSplits`, `PlanShards`,
+`ResumeUnits`, `ReadImages` or `ReadArrays`, `DecodeImages`, `ResizeImages`, `SerializeExamples`,
+`WriteShards` and `CommitDataset`. For a transform, "Returns" describes the result of applying it.
+"""
 
 from shardmill.model.samples import Record, Sample
 from shardmill.model.units import Unit

@@ -41,10 +41,19 @@ _LOCAL_RUNNERS = ("DirectRunner", "FnApiRunner", "PrismRunner")
 
 @beam.typehints.with_output_types(DatasetInfo)
 class BuildDataset(Stage):
-    """Makes `out` hold the dataset that `spec` makes of `source`, by the rules of `build`.
+    """Does everything that `shardmill.pipelines.build` does, as one transform.
 
-    The arguments are those of `shardmill.pipelines.build`. The source has to be there when this is
-    applied. Its one output is the dataset's description, also if there was nothing to do.
+    Apply it to the pipeline. The source has to exist at that moment.
+
+    Args:
+        source, out, spec: What to read, where to write and what the dataset contains, as in
+            `build`.
+        transform, decoder: Your own functions, as in `build`.
+        overwrite, append, sync, max_rejects, max_removed, strict: These work as in `build`.
+
+    Returns:
+        A PCollection whose one element is the dataset's description, with the keys of dataset.json
+        as attributes. It is there even if there was nothing to do.
     """
 
     def __init__(
@@ -128,10 +137,21 @@ class BuildLaunched(BuildDataset):
 
 @beam.typehints.with_output_types(DatasetInfo)
 class WriteDataset(Stage):
-    """Makes `out` hold the dataset that `spec` makes of a PCollection of dicts.
+    """Builds a dataset from a bounded PCollection of dicts, named tuples or `beam.Row`s.
 
-    Each dict is a row of a table, and its image is a path, a file's bytes or a PIL image. The order
-    in which they arrive has no bearing on the shards. The other arguments are `BuildDataset`'s.
+    Each element is treated as a row of a table, and its image is a path, a file's bytes or a PIL
+    image. The order in which the rows arrive does not affect the shards.
+
+    Args:
+        out, spec: Where to write and what the dataset contains, as in `build`.
+        transform, decoder: Your own functions, as in `build`.
+        overwrite, append, sync, max_rejects, max_removed, strict: These work as in `build`.
+
+    Returns:
+        A PCollection with the dataset's description, as `BuildDataset` does.
+
+    Raises:
+        UsageError: The spec has `sharding="beam"`, which needs the splits before the pipeline runs.
     """
 
     def __init__(

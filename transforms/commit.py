@@ -19,13 +19,19 @@ from shardmill.write.plan import Plan
 @beam.typehints.with_input_types(StagedShard)
 @beam.typehints.with_output_types(DatasetInfo)
 class CommitDataset(Stage):
-    """Gives the staged shards their names, and replaces dataset.json last.
+    """Publishes the written shards: it gives them their names, and replaces dataset.json last.
+
+    Apply it to the output of `WriteShards` or `WriteShardsWithBeam`.
 
     Args:
-        plan: from `PlanShards`.
-        replaces: the generation of the dataset that is overwritten; for an append, by default the
-            one that was read. If the folder holds any other by then, nothing is committed.
-        locked: has no effect. The commit is safe with or without the folder's lock.
+        out: The dataset's folder.
+        plan: The plan from `PlanShards`.
+        replaces: The generation of the dataset to overwrite. For an append, it defaults to the one
+            that was read. If the folder holds another by then, nothing is committed.
+        locked: This has no effect. The commit is safe with or without the folder's lock.
+
+    Returns:
+        A PCollection with the dataset's description, as `BuildDataset` does.
     """
 
     def __init__(

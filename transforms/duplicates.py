@@ -51,12 +51,18 @@ for _type in (_Waiting, _Batch):
 @beam.typehints.with_input_types(Manifest)
 @beam.typehints.with_output_types(Manifest)
 class FindDuplicates(Stage):
-    """Reads every row's content in parallel, for `duplicates`, `near_duplicates` and `splits_from`.
+    """Reads every row's content in parallel, to find copies before the splits are assigned.
 
-    If the spec has none but duplicates="report", it does nothing: the commit finds those.
+    Apply it to a `Manifest` if the spec has `duplicates`, `near_duplicates` or `splits_from`. With
+    only `duplicates="report"` it does nothing, because the commit finds those.
 
     Args:
-        out: the dataset's folder. If it is given, the rows wait there and not in the engine.
+        spec: The spec. Pass the same one to every stage.
+        out: The dataset's folder. If you pass it, the rows wait in files there instead of passing
+            through the runner, which a large source needs.
+
+    Returns:
+        A PCollection with the updated `Manifest`.
     """
 
     heeds = SplitOptions

@@ -21,12 +21,17 @@ from shardmill.transforms.upstream import Stage, steps_before
 
 @beam.typehints.with_output_types(Manifest)
 class ReadManifest(Stage):
-    """Reads a table, a folder or arrays, on a worker, into one `Manifest`.
+    """Lists the rows of a source, on a worker. Apply it to the pipeline.
 
     Args:
-        out: the dataset's folder, which is never read as input. A compressed tar is unpacked there.
-        append: leave out the rows that the dataset in `out` has, and keep its class numbers.
-            `PlanShards` refuses to go on unless those rows are as they were.
+        source: The path of a table, a folder or any other source that `shardmill build` takes.
+        spec: The spec. Pass the same one to every stage.
+        out: The dataset's folder, which is never read as input. A compressed tar is unpacked there.
+        append: If true, the rows that the dataset in `out` already has are left out, and its class
+            numbers are kept. `PlanShards` fails if any of those rows has changed.
+
+    Returns:
+        A PCollection with one `Manifest`.
     """
 
     def __init__(
@@ -62,9 +67,16 @@ def source_of(elements: beam.PCollection) -> str | None:
 @beam.typehints.with_input_types(Manifest)
 @beam.typehints.with_output_types(Manifest)
 class UnpackArrays(Stage):
-    """Copies what can be read only in order into files that workers can read by row.
+    """Copies data that can only be read in order into files that workers can read by row.
 
-    That is compressed and Fortran-order arrays, images in Parquet and compressed TFRecords.
+    Apply it to the `Manifest` of compressed or Fortran-order arrays, of images in Parquet, or of
+    compressed TFRecords.
+
+    Args:
+        out: The dataset's folder, which holds the copies until the commit.
+
+    Returns:
+        A PCollection with the updated `Manifest`.
     """
 
     def __init__(self, out: paths.PathLike) -> None:
@@ -80,7 +92,14 @@ class UnpackArrays(Stage):
 @beam.typehints.with_input_types(Manifest)
 @beam.typehints.with_output_types(Manifest)
 class AssignSplits(Stage):
-    """Sets each row's `split` and `fold`."""
+    """Sets the `split` and the `fold` of each row of a `Manifest`.
+
+    Args:
+        spec: The spec. Pass the same one to every stage.
+
+    Returns:
+        A PCollection with the updated `Manifest`.
+    """
 
     heeds = SplitOptions
 

@@ -29,13 +29,17 @@ from shardmill.write.resume import open_workspace, resume_unit
 
 
 class PlanShards(Stage):
-    """Takes one `Manifest` with splits. Returns one `Plan`, and its `Unit`s spread over workers.
+    """Decides which rows go into which shard. Apply it to the output of `AssignSplits`.
 
     Args:
-        workers: their number, if it is known and fixed. Most shards are then written by one
-            worker, and spared the copy that joins pieces. The bytes are the same either way.
-        out: the dataset's folder. If it is given, the units' rows lie there until the commit, and
-            do not pass through the engine.
+        spec: The spec. Pass the same one to every stage.
+        workers: The number of workers, if it is known and fixed. Most shards are then written by
+            one worker, which saves a copy. The bytes are the same either way.
+        out: The dataset's folder. If you pass it, the rows wait in files there until the commit
+            instead of passing through the runner, which a large source needs.
+
+    Returns:
+        Two PCollections: one with the `Plan`, and one of `Unit`s, spread over the workers.
     """
 
     def __init__(
@@ -76,7 +80,16 @@ def own_steps_to(out: str, plan: beam.PCollection) -> tuple[FunctionInfo, ...] |
 
 
 class ResumeUnits(Stage):
-    """Takes `Unit`s. Returns what is left of them, and receipts for what earlier runs wrote."""
+    """Removes from each `Unit` the rows that an interrupted run has already written.
+
+    Args:
+        out: The dataset's folder.
+        plan: The plan from `PlanShards`.
+
+    Returns:
+        Two PCollections: the `Unit`s that are left, and the finished work, which you pass to
+        `WriteShards` as `done`.
+    """
 
     def __init__(self, out: paths.PathLike, plan: beam.PCollection) -> None:
         super().__init__()

@@ -20,7 +20,11 @@ from shardmill.write.records import decode_sample, resize_sample, serialize_samp
 @beam.typehints.with_input_types(Unit)
 @beam.typehints.with_output_types(Sample)
 class ReadImages(Stage):
-    """Reads each row's image and mask, keeping reads in flight on object stores."""
+    """Reads the image and mask files of each `Unit`, several at a time on an object store.
+
+    Returns:
+        A PCollection with a `Sample` for each row.
+    """
 
     def expand(self, units: beam.PCollection) -> beam.PCollection:
         return units | beam.FlatMap(using_stores(_load))
@@ -29,7 +33,11 @@ class ReadImages(Stage):
 @beam.typehints.with_input_types(Unit)
 @beam.typehints.with_output_types(Sample)
 class ReadArrays(Stage):
-    """Reads each row of each array."""
+    """Reads the rows of the arrays that each `Unit` covers.
+
+    Returns:
+        A PCollection with a `Sample` for each row.
+    """
 
     def expand(self, units: beam.PCollection) -> beam.PCollection:
         return units | beam.FlatMap(using_stores(_load))
@@ -38,10 +46,15 @@ class ReadArrays(Stage):
 @beam.typehints.with_input_types(Sample)
 @beam.typehints.with_output_types(Sample)
 class DecodeImages(Stage):
-    """Turns each sample's `data` into an upright `picture`, or sets its `reject`.
+    """Decodes the `data` of each `Sample` into an upright `picture`, or sets its `reject`.
 
     Args:
-        keep_pixels: if false, an image that can be stored untouched is only checked.
+        spec: The spec. Pass the same one to every stage.
+        keep_pixels: If false, an image that can be stored unchanged is only checked, and its
+            picture has no `pixels`.
+
+    Returns:
+        A PCollection of `Sample`s.
     """
 
     heeds = ImageOptions
@@ -74,7 +87,14 @@ class CallFunctions(Stage):
 @beam.typehints.with_input_types(Sample)
 @beam.typehints.with_output_types(Sample)
 class ResizeImages(Stage):
-    """Brings each picture, and its mask, to `spec.resize`."""
+    """Resizes the picture of each `Sample`, with its mask and objects, to `spec.resize`.
+
+    Args:
+        spec: The spec. Pass the same one to every stage.
+
+    Returns:
+        A PCollection of `Sample`s.
+    """
 
     heeds = ImageOptions
 
@@ -89,7 +109,14 @@ class ResizeImages(Stage):
 @beam.typehints.with_input_types(Sample)
 @beam.typehints.with_output_types(Record)
 class SerializeExamples(Stage):
-    """Makes each sample a serialized `tf.train.Example`, or a reject's placeholder."""
+    """Serializes each `Sample` as a `tf.train.Example`.
+
+    Args:
+        spec: The spec. Pass the same one to every stage.
+
+    Returns:
+        A PCollection with a `Record` for each sample, including the rejected ones.
+    """
 
     heeds = ImageOptions
 

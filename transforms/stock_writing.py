@@ -32,13 +32,23 @@ _BATCH_ROWS = 2048
 @beam.typehints.with_input_types(Record)
 @beam.typehints.with_output_types(StagedShard)
 class WriteShardsWithBeam(Stage):
-    """Writes each split with an unmodified WriteToTFRecord, then reads the files back.
+    """Writes each split's `Record`s with Beam's unmodified `WriteToTFRecord`, and reads them back.
 
-    Every record crosses a shuffle, and which file it lands in is random.
+    It is an alternative to `WriteShards`. Every record crosses a shuffle, and lands in a random
+    shard.
 
     Args:
-        plan: from `PlanShards`.
-        shards: the number of files for each split. The graph needs these before it runs.
+        out: The dataset's folder.
+        plan: The plan from `PlanShards`.
+        spec: The spec. Pass the same one to every stage.
+        shards: The number of shards for each split, which Beam needs before the pipeline runs.
+        max_rejects: How many bad rows to skip, as a number or as a percentage such as "0.5%".
+
+    Returns:
+        A PCollection of written shards, for `CommitDataset`.
+
+    Raises:
+        UsageError: `out` contains `*`, `?` or `[`, which Beam would treat as a pattern.
     """
 
     def __init__(

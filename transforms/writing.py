@@ -37,15 +37,20 @@ from shardmill.write.rejects import RejectLimit, account_for_rejects
 @beam.typehints.with_input_types(Record)
 @beam.typehints.with_output_types(StagedShard)
 class WriteShards(beam.io.WriteToTFRecord):
-    """Writes records with Beam's own sink, but deals them to files as the plan says.
+    """Writes `Record`s into the shards that the plan has assigned them to.
 
-    Records may come in any order, in any bundles and more than once: the shards' bytes are the
-    same. Only receipts are shuffled. The shards stay out of sight until `CommitDataset`.
+    It is a subclass of Beam's `WriteToTFRecord`. Records may come in any order, in any bundles and
+    more than once, and the shards' bytes are the same. No record crosses a shuffle. Readers do not
+    see the shards until `CommitDataset` has run.
 
     Args:
-        plan: from `PlanShards`.
-        done: the receipts from `ResumeUnits`.
-        max_rejects: a number of rows, or a percentage such as "0.5%".
+        out: The dataset's folder.
+        plan: The plan from `PlanShards`.
+        done: The finished work from `ResumeUnits`.
+        max_rejects: How many bad rows to skip, as a number or as a percentage such as "0.5%".
+
+    Returns:
+        A PCollection of written shards, for `CommitDataset`.
     """
 
     @for_callers

@@ -24,14 +24,21 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """One row, with what has been read and decoded of it.
+    """One row, with what has been read and decoded of it so far.
+
+    It is a frozen dataclass, so change it with `dataclasses.replace`. `Sample(data)` makes one from
+    an image file's bytes.
 
     Attributes:
-        data: the image file's bytes, until it is decoded into `picture`.
-        row: the row's cells, by the names of `Manifest.rows`.
-        slot: its place in the plan, if it came from one.
-        arrays: the bytes of its blobs other than the image and the mask, by name.
-        reject: why it cannot become a record. Later stages pass such a sample on untouched.
+        data: The image file's bytes, until they are decoded into `picture`.
+        row: The row's cells, by the column names of `Manifest.rows`.
+        slot: The row's place in the plan, if it came from one.
+        origin: Digests of the files that it was read from.
+        mask_data: The mask file's bytes, until they are decoded.
+        picture: The decoded image, with its `pixels`, `width`, `height` and `mask`. It is None
+            before decoding, and for a rejected row.
+        arrays: The bytes of the row's arrays and additional files, by name.
+        reject: Why the row cannot become a record. Later stages pass such a sample on unchanged.
     """
 
     data: bytes = b""
@@ -50,6 +57,11 @@ class Sample:
         return f"row {self.row['row']} ({self.row['id']})" if "row" in self.row else "an image"
 
     def rejected(self, error: BadRowError | Reject) -> Sample:
+        """Returns a copy that is marked as a bad row. Return it from a step to leave the row out.
+
+        Args:
+            error: The reason, such as `shardmill.Reject("too dark")`.
+        """
         if isinstance(error, Reject):
             error = BadRowError("transform", str(error))
         # A fresh error, since the traceback of a caught one holds on to the pixels.
@@ -58,7 +70,13 @@ class Sample:
 
 
 class Record(NamedTuple):
-    """A serialized Example, or a reject's placeholder, with its entry for the records table."""
+    """A serialized record, or the placeholder of a rejected row. It is a named tuple.
+
+    Attributes:
+        slot: The row's place in the plan.
+        entry: The row's line in the records table, or in the list of rejects.
+        payload: The serialized `tf.train.Example`, or None for a rejected row.
+    """
 
     slot: Slot
     entry: dict[str, Any]

@@ -71,9 +71,14 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Unit:
-    """Rows to be read, and their positions in the unit: all, unless some are already written.
+    """A small batch of rows that one worker reads and writes. A build resumes batch by batch.
 
-    The rows stay in a file of the run's until `rows` is read, so the engine never holds them.
+    Attributes:
+        head: What a worker needs to write these rows, such as their `split`.
+        rows: The rows to read. They stay in a file until you read this attribute, so the runner
+            never holds them. The commit deletes that file.
+        positions: The position of each row in the batch. Those that are already written are absent.
+        arrays: Where the source's arrays are, by name.
     """
 
     head: UnitHead
@@ -91,6 +96,7 @@ class Unit:
         return Blobs(self.images, self.arrays)
 
     def slots(self) -> Iterator[Slot]:
+        """Yields each row's place in the plan."""
         return (Slot(self.head, position) for position in self.positions)
 
     def only(self, positions: Sequence[int]) -> "Unit":

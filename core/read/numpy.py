@@ -39,18 +39,27 @@ def open(
     box_format: str | None = None,
     transform: Callable[[Any], Any] | None = None,
 ) -> "Records":
-    """Returns a split's records as a sequence of dicts of decoded NumPy values.
-
-    It can be pickled, and serves as a PyTorch map-style dataset or a Grain source.
+    """Opens a split as a sequence of decoded NumPy records, without TensorFlow.
 
     Args:
-        split: a name, or a list of them to read one after another.
-        fold: makes "val" that fold, and "train" the others.
-        supervised: give `(image, label)`, or for arrays `(inputs, targets)`, as `load` does.
-            With boxes, the label is a dict as torchvision's detectors take it.
-        box_format: as in `load`.
-        transform: is given each item, the dict or the tuple, every time that it is read. What it
-            returns takes the item's place.
+        dataset: The dataset's folder, which may be local, `gs://` or `s3://`.
+        split: The name of a split, or a list of names to read one after another.
+        fold: In a dataset with folds, "val" then means this fold and "train" means the others.
+        supervised: If true, each item is `(image, label)`, or `(inputs, targets)` for arrays,
+            instead of a dict. With boxes, the label is a dict in the form that torchvision's
+            detectors take.
+        box_format: The format of boxes, as in `load`.
+        transform: A function that is called on an item every time that it is read. Its result
+            replaces the item.
+
+    Returns:
+        A `Records` sequence. It can be pickled, and works as a PyTorch map-style dataset or as a
+        Grain source.
+
+    Raises:
+        UsageError: The dataset has no such split or fold, or an argument does not suit it.
+        DataError: The folder holds no finished dataset. Reading an item also raises this if its
+            shard is damaged or has been overwritten.
     """
     if transform is not None and not callable(transform):
         raise UsageError(
@@ -73,7 +82,9 @@ def open(
 class Records(Sequence[Any]):
     """The records that a split had when it was opened, in the order in which they were written.
 
-    Indexing keeps 8 bytes for each record of the shards that it has touched, and `by_id` 24 more.
+    It supports `len`, iteration, indexing and slicing. GZIP shards cannot be indexed or sliced.
+    Indexing keeps 8 bytes in memory for each record of the shards that it has touched, and `by_id`
+    keeps 24 more.
     """
 
     def __init__(
@@ -135,7 +146,15 @@ class Records(Sequence[Any]):
         return self._decode(self._files.read_record(self._shards[number].file, start, end - start))
 
     def by_id(self, id: str | int) -> Any:
-        """The record with this id in the records table. Raises KeyError if there is none."""
+        """Returns the record that has this id.
+
+        Args:
+            id: The record's id, which for an image is its path as the source gave it.
+
+        Raises:
+            KeyError: No record has this id.
+            UsageError: Several records have this id, or the shards are compressed.
+        """
         self._require_seeking()
         hashes, positions = self._ids
         wanted = np.array(_hash_id(str(id)), _ID_HASH)

@@ -26,13 +26,18 @@ class _Decoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
-    """A dataset as it was when `info` was called.
+    """A description of a dataset, as it was when `info` was called.
 
     Attributes:
-        splits: the records of each.
-        class_numbers: each class's label, by its name.
-        class_counts: for each split, the records of each class.
-        features: each key's `dtype` and `shape`.
+        records: The total number of records.
+        splits: The number of records in each split.
+        class_names: A list in which `class_names[label]` is the name of that label's class. A
+            number that no class has gets "". Reading it raises `UsageError` if a class's number is
+            negative, or a million or more.
+        class_numbers: Each class's number, by its name.
+        class_counts: For each split, the number of records of each class.
+        features: The `dtype` and `shape` of each key, as `load` and `open` return it. A length that
+            varies is None.
     """
 
     records: int
@@ -67,7 +72,17 @@ class Summary:
 
 
 def info(path: paths.PathLike) -> Summary:
-    """Returns a dataset's class names, splits, counts and features. It reads no shard."""
+    """Describes a dataset without reading its shards or importing TensorFlow.
+
+    Args:
+        path: The dataset's folder, which may be local, `gs://` or `s3://`.
+
+    Returns:
+        A `Summary` of its class names, splits, counts and features.
+
+    Raises:
+        DataError: The folder holds no finished dataset, or its description is damaged.
+    """
     with naming_arguments(path):
         published = Published.at(path)
         with published.unless_changed():

@@ -43,26 +43,41 @@ def load(
     box_format: str | None = None,
     resize: int | str | Sequence[int] | None = None,
 ) -> tf.data.Dataset:
-    """Returns a split's records as dicts of decoded tensors, with static shapes and a known length.
+    """Loads a split as a `tf.data.Dataset` of decoded records.
 
     Args:
-        path: a dataset's folder; or anybody's files, as a name, a glob or a list of them. Their
-            keys are inferred from their first records, unless there are `features`.
-        split: a name, or a list of them to read one after another.
-        fold: makes "val" that fold, and "train" the others.
-        supervised: yield `(image, label)`, or for arrays `(inputs, targets)`, where the targets
-            are the arrays whose names start with "out_". With boxes, the label is a dict of
-            "boxes", "labels", and any "masks" and "keypoints", which a batch pads with -1 (masks
-            with 0).
-        shuffle: read several files at once, in a new order each epoch, through a buffer. A number
-            sets the buffer's size in records. Without it, records come as they were written.
-        seed: makes the shuffle repeatable.
-        shard: `(index, count)`, for this training worker's even share of the records.
-        features: for array files without a dataset.json, `{name: {"dtype": ..., "shape": ...}}`.
-        box_format: "xyxy" (the default), "xywh", "center_xywh" or "yxyx" in pixels, or one of
-            them after "rel_" in fractions. Without `supervised`, it adds that dict to the record.
-        resize: stretches the images to a square's side, or to `(width, height)` or "WIDTHxHEIGHT"
-            as in a spec. Masks, boxes and keypoints follow.
+        path: A dataset's folder, which may be local, `gs://` or `s3://`. It can also be any
+            TFRecord files, as a name, a glob or a list. Their keys are then inferred from their
+            first records, unless you pass `features`.
+        split: The name of a split, or a list of names to read one after another.
+        fold: In a dataset with folds, "val" then means this fold and "train" means the others.
+        supervised: If true, each element is `(image, label)` instead of a dict. For arrays it is
+            `(inputs, targets)`, where the targets are the arrays whose names start with "out_".
+            With boxes, the label is a dict of "boxes", "labels" and any "masks" and "keypoints".
+            A batch pads those with -1, and masks with 0.
+        shuffle: If true, several shards are read at once, in a different order each epoch, through
+            a buffer of 2,048 records. A number sets the size of the buffer. If false, records come
+            in the order in which they were written.
+        seed: The seed that makes the shuffle repeatable.
+        batch_size: The number of records in a batch. By default, records are not batched.
+        drop_remainder: If true, a last batch that is smaller than `batch_size` is dropped.
+        shard: `(index, count)` selects one training worker's even share of the records.
+        features: The arrays in files that have no dataset.json, as
+            `{name: {"dtype": ..., "shape": ...}}`. Each shape is that of one row.
+        box_format: "xyxy" (the default), "xywh", "center_xywh" or "yxyx" gives boxes in pixels, and
+            the prefix "rel_" gives fractions of the image. Without `supervised`, passing it adds
+            the keys of the label's dict to each record.
+        resize: The size to stretch images to: a square's side, `(width, height)` or
+            "WIDTHxHEIGHT". Masks, boxes and keypoints are resized with them.
+
+    Returns:
+        A prefetching dataset whose elements have static shapes where the records allow it. For a
+        dataset's folder, its length is known.
+
+    Raises:
+        UsageError: The dataset has no such split or fold, or an argument does not suit it, such as
+            a `batch_size` for images of different sizes.
+        DataError: The folder holds no finished dataset, or the files cannot be read.
     """
     size = None if resize is None else parse_size(resize)
     label_parts: list[str] = []
@@ -199,10 +214,22 @@ def mirror(
     factors: str = "factorData",
     matrix: str = "out_matrixData",
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Reads one example's genomic window backwards: `dataset.map(shardmill.mirror)`, unbatched.
+    """Reverses one example's genomic window, to augment a dataset of arrays.
 
-    `inputs[factors]` is reversed along axis 0, and the square `targets[matrix]` is reflected
-    across its anti-diagonal: `new[i, j] = old[n-1-j, n-1-i]`.
+    Use it as `dataset.map(shardmill.mirror)` on a supervised dataset, before batching.
+
+    Args:
+        inputs: The example's input arrays, by name.
+        targets: The example's target arrays, by name.
+        factors: The name of the input that is reversed along axis 0.
+        matrix: The name of the square target that is reflected across its anti-diagonal, so that
+            `new[i, j] = old[n-1-j, n-1-i]`.
+
+    Returns:
+        `(inputs, targets)` with those two arrays replaced.
+
+    Raises:
+        UsageError: One of the two arrays is missing, or the matrix is not square.
     """
     for argument, name, group in (("factors", factors, inputs), ("matrix", matrix, targets)):
         if name not in group:

@@ -48,12 +48,24 @@ _TELLING_COLUMNS = ["label_name", "group", "split", "fold", "train_only"]
 
 @dataclass(frozen=True, eq=False)
 class Manifest(Listing):
-    """A source's rows, with all that planning needs to know about them.
+    """All the rows of a source, including the bad ones, in the source's order.
 
     Attributes:
-        layout: the record's keys, once the spec's features are laid out.
-        published: the dataset that the rows are appended to; in a sync, its `Remainder`.
-        notes: what was chosen unaided.
+        rows: An Arrow table with the columns `id`, `path`, `label`, `label_name`, `split` and
+            `fold`, among others. A bad row has a `reason`.
+        kind: Whether the source holds "images" or "arrays".
+        label_type: The kind of label, as in `--label-type`, or "objects".
+        classes: Each class's number, by its name.
+        stored_columns: The source's additional columns that the records will store.
+        spare_columns: The table's columns that are not used for anything.
+        arrays: Where the source's arrays are, by name.
+        layout: The keys of a record, once they are known.
+        published: The existing dataset that the rows are added to, if any.
+        notes: What was detected automatically.
+        warnings: The warnings about the source.
+
+    Internal:
+        published: in a sync, this is the dataset's `Remainder`.
         replaces, functions, strict: for the plan, where one transform does the whole job.
         conflicts: how the rows that an append leaves out differ from their records.
         is_placed: whether the rows have their splits already, as a trial's do.

@@ -29,11 +29,17 @@ _CAPS = ("shard_records", "max_shard_size")
 
 
 class Spec(FileOptions, SplitOptions, ImageOptions, ObjectOptions, SourceOptions):
-    """Says what a dataset is, but not how it is run.
+    """Describes what a dataset contains, as opposed to how its build is run. It is immutable.
 
-    Each key is a flag of `shardmill build`, with underscores, and takes the flag's text or the
-    natural Python value. `features` lists the record's keys; without it, the default record is
-    written. A mistake raises `UsageError`.
+    Args:
+        keys: Each key is an option of `shardmill build` with underscores, as in
+            `Spec(resize=224, label_column="breed")`. It takes the option's text or the natural
+            Python value, and becomes an attribute. The options for running, for your own code and
+            for presets are not keys. One more key, `features`, lists what each record stores;
+            without it, the default record is written.
+
+    Raises:
+        UsageError: A key is unknown, a value is not valid, or two keys contradict each other.
     """
 
     features: dict[str, AnyFeature] | None = pydantic.Field(None, min_length=1)
@@ -56,16 +62,32 @@ class Spec(FileOptions, SplitOptions, ImageOptions, ObjectOptions, SourceOptions
 
     @classmethod
     def from_preset(cls, name: str, /, **overrides: Any) -> Self:
-        """Loads a packaged spec, such as kaggle or detection."""
+        """Returns one of the packaged specs.
+
+        Args:
+            name: The preset's name, such as "detection" or "kaggle".
+            overrides: Keys that replace the preset's.
+
+        Raises:
+            UsageError: There is no such preset, or a key is not valid.
+        """
         return cls(**overlay(documents.read_preset(name), overrides))
 
     @classmethod
     def from_file(cls, path: paths.PathLike, /, **overrides: Any) -> Self:
-        """Loads a YAML file."""
+        """Returns the spec in a YAML file.
+
+        Args:
+            path: The file to read.
+            overrides: Keys that replace the file's.
+
+        Raises:
+            UsageError: The file is missing, or is not a valid spec.
+        """
         return cls(**overlay(documents.read_file(path), overrides))
 
     def to_yaml(self) -> str:
-        """Gives the keys that were set, as `from_file` reads them."""
+        """Returns the keys that were set, as YAML that `from_file` and `--spec` can read."""
         keys = self.model_dump(mode="json", exclude_unset=True)
         if self.features:
             keys["features"] = {

@@ -28,18 +28,26 @@ from shardmill.tfrecord.segments import (
 
 
 class RotatingWriter:
-    """Starts a new file whenever the next records would not fit. Use it in a `with` block.
+    """Writes records to numbered TFRecord files, and starts another before one gets too large.
 
-    A file appears under its name once it is whole. No file is ever overwritten: a number that is
-    taken is passed over.
+    Use it in a `with` block. It needs no pipeline, and writes no dataset.json. A file appears under
+    its name only when it is complete. No file is overwritten: a number that is taken is skipped.
 
     Args:
-        file_name: a template with `{index}`, and `{split}` or `{count}` if you like.
-        max_shard_size: bytes on disk, as a number or as text such as "100MB".
-        last_index: the last number used. By default the highest in the folder.
+        folder: The folder to write into.
+        file_name: A template for the names. It needs `{index}`, and may have `{split}` and
+            `{count}`, which is the number of records in the file.
+        max_shard_size: The maximum size of a file on disk, in bytes or as text such as "100MB".
+        last_index: The last number that was used. By default, it is the highest in the folder.
+        split: The text that replaces `{split}`.
+        gzip: If true, the files are compressed.
 
     Attributes:
-        files: the paths of the files finished so far.
+        files: The paths of the files that have been finished so far.
+        last_index: The number of the last finished file.
+
+    Raises:
+        UsageError: `file_name` or `max_shard_size` is not valid.
     """
 
     def __init__(
@@ -74,7 +82,14 @@ class RotatingWriter:
         self._size = 0
 
     def write(self, record: Any) -> None:
-        """Takes a `tf.train.Example`, or its bytes."""
+        """Adds one record.
+
+        Args:
+            record: A `tf.train.Example`, or its serialized bytes.
+
+        Raises:
+            UsageError: The writer is closed, or the record has another type.
+        """
         if self._buffer.closed:
             raise UsageError("This RotatingWriter is closed. Make a new one.")
         if hasattr(record, "SerializeToString"):
@@ -90,6 +105,7 @@ class RotatingWriter:
         self._buffered_records += 1
 
     def close(self) -> None:
+        """Finishes the last file. Leaving the `with` block calls this."""
         if not self._buffer.closed:
             self._flush_segment()
             self._finish_file()
@@ -151,9 +167,21 @@ class RotatingWriter:
 def write_arrays(
     path: paths.PathLike, arrays: Mapping[str, NDArray[Any]], *, gzip: bool = True
 ) -> int:
-    """Writes row i of each array as record i, as the arrays preset does. Returns the count.
+    """Writes one TFRecord file in which record i holds row i of each array.
 
-    The file gets exactly the name `path`, and appears whole or not at all.
+    The records are those of the `arrays` preset. The file appears complete or not at all.
+
+    Args:
+        path: The file's exact name. No extension is added.
+        arrays: The arrays by name. They must all have the same length.
+        gzip: If true, the file is compressed.
+
+    Returns:
+        The number of records.
+
+    Raises:
+        DataError: The arrays differ in length, have a dtype that TensorFlow cannot decode, or have
+            more than 2 GiB in a row.
     """
     length = check_in_memory(arrays)
     # Text comes after the arrays, as in the pipeline's records.

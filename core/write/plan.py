@@ -80,10 +80,22 @@ class Plan:
     """What a run will write, without the rows themselves.
 
     Attributes:
-        rejects: the entries of rows that were rejected before anything was read. They are
-            kept as `rejected`, and may be read from a file.
-        published: the dataset that is appended to.
-        unit_keys: filled in once the units have been cut.
+        spec: The spec, with the source's defaults filled in.
+        layout: The keys of a record.
+        label_type: The kind of label, as in `--label-type`, or "objects".
+        classes: Each class's number, by its name.
+        splits: How each split is divided into shards.
+        rows: The number of rows to read.
+        rejects: The rows that were rejected before any file was read. This may be read from a
+            file, which the commit deletes.
+        published: The description of the dataset that the rows are added to, if any.
+        compression: How the shards are compressed.
+        notes: What was detected automatically.
+        warnings: The warnings about the source and the splits.
+        unit_keys: The fingerprints of the `Unit`s, by which an interrupted run's work is found.
+
+    Internal:
+        rejected: where `rejects` are kept.
         replaces: None if that is left to `CommitDataset`'s argument.
         functions: the user's code that the records go through.
         strict: whether a warning fails the run.
