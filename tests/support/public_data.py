@@ -11,5 +11,10 @@ DATA = Path(os.environ.get("SHARDMILL_TEST_DATA", ROOT.parent / "shared" / "data
 
 def public_data(name):
     if not (DATA / name).exists():
-        pytest.skip(f"the public test data {name!r} is absent; set SHARDMILL_TEST_DATA")
+        # A CI that was given the data must not pass by skipping the tests that need it.
+        is_required = os.environ.get("CI") and (
+            DATA.exists() or "SHARDMILL_TEST_DATA" in os.environ
+        )
+        give_up = pytest.fail if is_required else pytest.skip
+        give_up(f"the public test data {name!r} is absent; set SHARDMILL_TEST_DATA")
     return DATA / name
