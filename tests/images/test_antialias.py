@@ -154,9 +154,10 @@ def test_a_clear_pixel_keeps_its_colour():
 @every_filter
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize(("fit", "side", "scale"), [("crop", 21, 8), ("stretch", 40, 4)])
-def test_a_scaled_decode_is_within_42_db_of_pillows_full_one(filter, orientation, fit, side, scale):
-    with Image.open(public_data("formats/exif-orientation/Landscape_1.jpg")) as photo:
-        data = saved(photo.crop((500, 300, 1201, 797)), "JPEG", orientation, quality=90)
+def test_a_scaled_decode_is_within_42_db_of_pillows_full_one(
+    odd_sized_photo, filter, orientation, fit, side, scale
+):
+    data = saved(odd_sized_photo, "JPEG", orientation, quality=90)
     keys = {"resize": side, "fit": fit, "filter": filter, "antialias": True}
     assert open_picture(data, ImageOptions(**keys), keep_pixels=True).scale == scale
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))

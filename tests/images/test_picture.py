@@ -13,7 +13,6 @@ from shardmill.images.picture import encode_picture, open_picture
 from shardmill.spec.options import ImageOptions
 
 from support.image_samples import processed, rejection, saved, stored, texture
-from support.public_data import public_data
 
 PIXELS = texture()
 JPEG = saved(PIXELS, "JPEG")
@@ -116,9 +115,10 @@ def test_a_refusal_says_what_the_file_is(data, reason, words):
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize(("fit", "side", "scale"), [("crop", 21, 8), ("shorter", 40, 4)])
-def test_a_scaled_decode_is_within_40_db_of_the_exact_one(orientation, fit, side, scale):
-    with Image.open(public_data("formats/exif-orientation/Landscape_1.jpg")) as photo:
-        data = saved(photo.crop((500, 300, 1201, 797)), "JPEG", orientation, quality=90)
+def test_a_scaled_decode_is_within_40_db_of_the_exact_one(
+    odd_sized_photo, orientation, fit, side, scale
+):
+    data = saved(odd_sized_photo, "JPEG", orientation, quality=90)
     assert open_picture(data, ImageOptions(resize=side, fit=fit), keep_pixels=True).scale == scale
     exact = processed(data, resize=side, fit=fit, decode="exact")
     assert cv2.PSNR(processed(data, resize=side, fit=fit).pixels, exact.pixels) >= 40
