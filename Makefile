@@ -21,12 +21,17 @@ BUILD_TESTS += $(addprefix tests/report/test_,command.py layouts.py) tests/expor
 BUILD_TESTS += tests/containers tests/layouts $(addprefix tests/objects/test_,fuzz.py pipeline.py)
 BUILD_TESTS += tests/read/test_resize.py tests/pipelines/test_python_errors.py
 BUILD_TESTS += tests/storage/test_s3.py tests/test_docs.py tests/test_examples.py
+# The main job runs on drawn photos in make test, and on the public ones in make test-builds.
+MAIN_JOB := tests/pipelines/test_main_job.py
 SLOW_TESTS := $(FAULT_TESTS) $(RACE_TESTS) $(CONTRACT_TESTS) $(BUILD_TESTS)
+NEWEST_PYTHON ?= python3.14
+NEWEST_PYTHON_TESTS := $(MAIN_JOB) $(addprefix tests/pipelines/test_,same_bytes.py user_functions.py)
+NEWEST_PYTHON_TESTS += tests/launch tests/spec
 OLDEST_BEAM := $(shell sed -n 's/^ *"apache-beam>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 OLDEST_BEAM_TESTS := $(addprefix tests/pipelines/test_,main_job.py same_bytes.py own_pipeline.py beam_internals.py engine_imports.py)
 
 .PHONY: demo docs test test-faults test-races test-install test-kills test-interop test-oldest-beam test-runners
-.PHONY: test-builds test-contracts lint types layers clean bench
+.PHONY: test-builds test-contracts test-newest-python lint types layers clean bench
 
 $(ENV): pyproject.toml setup.py
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -42,10 +47,10 @@ docs: $(ENV)
 	$(BIN)/python tests/record_docs.py
 
 test: $(ENV)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(addprefix --ignore=,$(SLOW_TESTS))
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -k 'not (test_main_job and public)' $(addprefix --ignore=,$(SLOW_TESTS))
 
 test-builds: $(ENV)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(BUILD_TESTS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -k 'not (test_main_job and drawn)' $(MAIN_JOB) $(BUILD_TESTS)
 
 test-faults: $(ENV)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FAULT_TESTS)
@@ -78,6 +83,11 @@ $(VENV)/oldest-beam/.installed: $(ENV)
 	$(overlay)
 	$(@D)/bin/python -m pip install --quiet --editable . "apache-beam==$(OLDEST_BEAM)"
 	touch $@
+
+# The newest Python that TensorFlow has wheels for. It needs a whole environment, so CI leaves it out.
+test-newest-python:
+	$(MAKE) PYTHON=$(NEWEST_PYTHON) VENV=build/newest-python build/newest-python/.installed
+	build/newest-python/bin/pytest --numprocesses 2 --dist loadfile $(NEWEST_PYTHON_TESTS)
 
 # Google's libraries slow every import of Beam, so they get an overlay.
 $(VENV)/dataflow/.installed: $(ENV)
