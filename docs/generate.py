@@ -33,11 +33,12 @@ shardmill --completion bash > ~/.shardmill-completion.bash
 echo 'source ~/.shardmill-completion.bash' >> ~/.bashrc
 ```
 
-For zsh, where `~/.zshrc` has to run `compinit` before this line:
+For zsh:
 
 ```text
-shardmill --completion zsh > ~/.shardmill-completion.zsh
-echo 'source ~/.shardmill-completion.zsh' >> ~/.zshrc
+mkdir -p ~/.zfunc
+shardmill --completion zsh > ~/.zfunc/_shardmill
+echo 'fpath+=(~/.zfunc); autoload -U compinit && compinit' >> ~/.zshrc
 ```"""
 PYTHON_INTRO = """\
 This page lists the public names of the three packages. The keys of a `Spec` are the options in the
@@ -80,10 +81,10 @@ def command_line():
 
 def one_command(name, command, described):
     """A group of options that is among the `described` is only linked to."""
-    examples = textwrap.dedent(command.epilog.partition("\n")[2])
     yield from (f"## shardmill {name}", wrapped(with_code(command.description)))
     yield f"```text\n{command.usage % {'prog': command.prog}}\n```"
-    yield f"```sh\n{examples}\n```"
+    for purpose, example in re.findall(r"  # (.*)\n  (.*)", command.epilog):
+        yield from (f"{with_code(purpose)}:", f"```sh\n{example}\n```")
     positionals, options, *groups = command._action_groups
     yield option_table([*positionals._group_actions, *options._group_actions])
     if shared := [group.title for group in groups if group.title in described]:

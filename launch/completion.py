@@ -12,8 +12,8 @@ _FILES = ("CODE", "FILE", "PATH", "SOURCE")
 
 
 class PrintCompletion(argparse.Action):
-    def __call__(self, parser: Any, _: Any, shell: Any, *__: Any, **___: Any) -> None:
-        print(_script(parser, shell))
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        print(_script(parser, shell=values))
         parser.exit()
 
 

@@ -41,7 +41,7 @@ class Parser(argparse.ArgumentParser):
         """Call this after the other options have been added."""
         if self._common_options():
             self.add_argument("-h", "--help", action="help", help="show the common options")
-            self.add_argument("--help-all", action=_HelpAll, nargs=0, help="show every option")
+            self.add_argument("--help-all", action=_HelpAll, help="show every option")
         else:
             self.add_argument("-h", "--help", action="help", help="show this help")
 
@@ -68,7 +68,7 @@ class Parser(argparse.ArgumentParser):
 
 class _HelpAll(argparse.Action):
     def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings | {"default": argparse.SUPPRESS})
+        super().__init__(nargs=0, default=argparse.SUPPRESS, **settings)
 
     def __call__(self, parser: Any, *_: Any, **__: Any) -> None:
         print(parser.format_full_help(), end="")
