@@ -22,8 +22,8 @@ class _Wording(NamedTuple):
 
 _WORDINGS: dict[Kind, _Wording] = {
     "collapsed": _Wording(
-        "the range collapsed: values from {low} to {high} fill so little of their type that 8 bits "
-        "leave a dark or flat picture",
+        "the range collapsed: the values only run from {low} to {high}, so converting them to 8 "
+        "bits gives a dark or flat picture",
         "Give --depth 16 to keep the values, or --range {range} for those of black and white.",
     ),
     "out_of_range": _Wording(

@@ -277,7 +277,7 @@ class _Board:
         if rare := np.flatnonzero(~reached.all(axis=0)).tolist():
             noun = self.spec.stratify or ("label" if manifest.label_type == "float" else "class")
             listed = (f"{kinds[at]!r} ({counted(sizes[at], 'row')})" for at in rare)
-            warnings.append(f"Too rare to reach every split: {noun} {first_few(listed, 20)}.")
+            warnings.append(f"Not every split has rows of {noun} {first_few(listed, 20)}.")
         return warnings
 
     def _class_counts(self, splits: Values, split_count: int) -> tuple[Values, Values]:

@@ -36,7 +36,7 @@ _HEADLINES = {
     "overwritten": "Replaced",
     "appended": "Appended to",
     "synced": "Synced",
-    "up_to_date": "Up to date:",
+    "up_to_date": "Up to date in",
     "nothing_new": "Nothing new for",
 }
 

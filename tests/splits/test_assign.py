@@ -195,7 +195,7 @@ def test_rows_that_name_one_image_stay_together_with_a_warning():
 
 def test_a_rare_class_and_an_empty_split_are_named():
     assigned = assign_splits(manifest(["common"] * 20 + ["scarce"] * 2), Spec(folds=5))
-    assert assigned.warnings == ("Too rare to reach every split: class 'scarce' (2 rows).",)
+    assert assigned.warnings == ("Not every split has rows of class 'scarce' (2 rows).",)
     assert "fold2" in assign_splits(manifest(["a"] * 2), Spec(folds=3)).warnings[0]
 
 

@@ -74,7 +74,7 @@ def _with_new_image(
             f"only be copied. Leave out the options for images, or {_MAKE_ANEW}."
         )
     remade = inferred.remade_features(fields, main.image, main.mask, main.describing)
-    remarks.notes.append(f"the records keep all their keys but {quoted(list(remade), 8)}")
+    remarks.notes.append(f"the records are copied, with new values in {quoted(list(remade), 8)}")
     objects = [key for key in schema.features if is_of_objects(key)]
     pictures = list(inferred.unfollowing_keys(fields, remade))
     if (objects or pictures) and any(each.is_turned for each in schema.features[main.image].forms):
