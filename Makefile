@@ -26,7 +26,7 @@ MAIN_JOB := tests/pipelines/test_main_job.py
 SLOW_TESTS := $(FAULT_TESTS) $(RACE_TESTS) $(CONTRACT_TESTS) $(BUILD_TESTS)
 NEWEST_PYTHON ?= python3.14
 NEWEST_PYTHON_TESTS := $(MAIN_JOB) $(addprefix tests/pipelines/test_,same_bytes.py user_functions.py)
-NEWEST_PYTHON_TESTS += tests/launch tests/spec
+NEWEST_PYTHON_TESTS += tests/pipelines/test_presets.py tests/images tests/launch tests/model tests/spec
 OLDEST_BEAM := $(shell sed -n 's/^ *"apache-beam>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 OLDEST_BEAM_TESTS := $(addprefix tests/pipelines/test_,main_job.py same_bytes.py own_pipeline.py beam_internals.py engine_imports.py)
 

@@ -37,6 +37,7 @@ _READS_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _NOTES = (
     *("__doc__", "__module__", "__firstlineno__", "__slotnames__", "__dict__", "__weakref__"),
     *("_abc_impl", "_type_hints", "__signature__", "__pydantic_parent_namespace__"),
+    "__annotations_cache__",
     *(f"__pydantic_{each}__" for each in ("core_schema", "decorators", "serializer", "validator")),
 )
 
@@ -170,7 +171,11 @@ class Survey:
             yield self._values(used | {"__file__": namespace.get("__file__")}, names)
             yield list(_lazy_imports(code, namespace))
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-        yield {name: _used_part(cell, name, code) for name, cell in cells}
+        # From Python 3.14, a class's annotations are a function that holds the class's namespace.
+        # The class itself counts that, without its line number.
+        yield {
+            name: _used_part(cell, name, code) for name, cell in cells if name != "__classdict__"
+        }
         yield function.__defaults__, function.__kwdefaults__, _without_notes(vars(function))
 
     def _contents(self, module: ModuleType) -> dict[str, str]:
@@ -254,7 +259,8 @@ def own_modules() -> dict[str, ModuleType]:
 def contents_of(module: ModuleType) -> dict[str, Any]:
     """A module's globals, without those that Python puts there."""
     added = ("name", "doc", "file", "cached", "path", "package", "loader", "spec", "builtins")
-    left_out = {f"__{each}__" for each in (*added, "annotations", "warningregistry", "sources")}
+    annotations = ("annotations", "annotate", "conditional_annotations")
+    left_out = {f"__{each}__" for each in (*added, *annotations, "warningregistry", "sources")}
     return {name: value for name, value in vars(module).items() if name not in left_out}
 
 

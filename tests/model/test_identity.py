@@ -113,6 +113,11 @@ def cell(source):
     return identify(namespace["f"])
 
 
+def test_a_class_is_the_same_after_its_annotations_are_read():
+    source = "class f:\n    gain: int = 1\n"
+    assert cell(source + "f.__annotations__") == cell(source) != cell(source.replace("int", "str"))
+
+
 @pytest.mark.parametrize(
     ("source", "one", "other"),
     [
