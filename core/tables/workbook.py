@@ -29,6 +29,8 @@ _NAME = re.compile(r"\.(xl[st][xmb]?|ods)$", re.IGNORECASE)
 _ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 # The first member of the archive.
 _MARK = re.compile(rb".{30}(xl/|\[Content_Types|_rels/|docProps/|mimetype.*spreadsheet)", re.DOTALL)
+# calamine does not say which cells of an .ods file are merged.
+_ODS_CELLS, _ODS_MERGED_DOWN = "content.xml", re.compile(rb'number-rows-spanned="(?!1")')
 _DECIMAL_COMMA = re.compile(r"-?[0-9.]+,[0-9]+")
 _POINT_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _DAMAGE = (
@@ -78,24 +80,29 @@ def _load(file: TableFile) -> tuple[_Sheet, Details]:
     storage = storage_for(file.location)
     _check_size(file, stat.size if (stat := storage.stat(file.location)) else 0)
     data = io.BytesIO(storage.read(file.location))
-    xlsx = None
+    xlsx, is_ods = None, False
     if file.start.startswith(_ZIP):
         archive = zipfile.ZipFile(data)
         # Pictures in a workbook are never unpacked.
         _check_size(
             file, sum(m.file_size for m in archive.infolist() if "media/" not in m.filename)
         )
-        xlsx = Xlsx.within(archive)
+        xlsx, is_ods = Xlsx.within(archive), _ODS_CELLS in archive.namelist()
+        if is_ods and _ODS_MERGED_DOWN.search(archive.read(_ODS_CELLS)):
+            file.remarks.warnings.append(
+                f"{file.location} has cells that are merged over several rows. In an .ods file "
+                "only the first row gets their value. Save it as .xlsx, or fill in each row."
+            )
     workbook = CalamineWorkbook.from_filelike(io.BytesIO(data.getvalue()))
 
     def load(name: str) -> _Sheet:
         if xlsx:
             _check_extent(file, name, xlsx.stated_end(name))
-        sheet = workbook.get_sheet_by_name(name)
+        sheet = workbook.get_sheet_by_name(name, load_merged_cells=not is_ods)
         _check_extent(file, name, sheet.end or (0, 0))
         rows = enumerate(sheet.to_python(skip_empty_area=False))
         filled = {at: row for at, row in rows if row.count("") < len(row)}
-        return _Sheet(name, filled, sheet.merged_cell_ranges or ())
+        return _Sheet(name, filled, () if is_ods else sheet.merged_cell_ranges)
 
     sheets = [each for each in workbook.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
     if file.member is None:

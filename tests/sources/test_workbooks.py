@@ -36,12 +36,13 @@ def rewritten(data, old, new):
     return sink.getvalue()
 
 
-def opendocument():
+def opendocument(rows_spanned=1):
     space = "urn:oasis:names:tc:opendocument:xmlns"
     cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
     rows = "".join(
         f"<table:table-row>{''.join(map(cell.format, r))}</table:table-row>" for r in ROWS
     )
+    rows = rows.replace("-cell ", f'-cell table:number-rows-spanned="{rows_spanned}" ', 1)
     names = " ".join(f'xmlns:{each}="{space}:{each}:1.0"' for each in ("office", "table", "text"))
     with zipfile.ZipFile(sink := io.BytesIO(), "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
@@ -87,6 +88,12 @@ def test_a_workbook_reads_as_the_clean_csv(desk, form):
     manifest = desk.table(content := FORMS[form](), columns="all")
     assert desk.table(content, head=True) is None
     assert (manifest.rows.to_pydict(), manifest.warnings) == (desk.columns(CLEAN), ())
+
+
+@pytest.mark.parametrize("rows_spanned", [2, 12])
+def test_cells_that_are_merged_down_in_an_ods_file_get_a_warning(desk, rows_spanned):
+    [warning] = desk.table(opendocument(rows_spanned)).warnings
+    assert "merged over several rows" in warning
 
 
 def test_cells_are_spelled_as_in_a_csv(desk):
