@@ -60,7 +60,8 @@ def test_no_cap_on_memory_makes_a_reject_of_a_good_image(tmp_path):
     ramp = np.add.outer(np.arange(1000), np.arange(1000)).astype(np.uint8)
     for name, settings in FILES.items():
         Image.fromarray(ramp).convert("RGB").save(tmp_path / name, **settings)
-    command = [sys.executable, "-c", UNDER_CAPS, *FILES]
+    # From 3.12, Python warns of the script's own fork, since the libraries have idle threads.
+    command = [sys.executable, "-Wignore:This process:DeprecationWarning", "-c", UNDER_CAPS, *FILES]
     # Another thread's arena would be room beyond the cap.
     env = os.environ | {"MALLOC_ARENA_MAX": "1"}
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
