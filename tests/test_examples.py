@@ -38,7 +38,7 @@ def test_the_demo_builds_both_sets_without_tensorflows_logs(tmp_path):
     command = [sys.executable, EXAMPLES / "demo.py", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, env=environment, check=True)
     assert "images (8, 128, 128, 3), labels (8,)" in done.stdout
-    assert "images (8, 160, 240, 3), boxes (8, 3, 4)" in done.stdout
+    assert "images (8, 160, 240, 3), boxes (8, 2, 4)" in done.stdout
     ours = re.compile(r"note: |[\d,]+ of [\d,]+ ")
     assert [line for line in done.stderr.splitlines() if not ours.match(line)] == []
 
