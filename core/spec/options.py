@@ -312,10 +312,10 @@ class FileOptions(Settings):
         None, "the maximum size of a shard on disk, such as 100MB or 64MiB", "SIZE"
     )
     shuffle: bool = option(
-        True, "shuffle each split, using --seed (default: on for images, off for arrays)"
+        True, "shuffle each split by --seed (default: on, but off for arrays with a row per sample)"
     )
     gzip: bool = option(
-        False, "compress each shard with GZIP (default: off for images, on for arrays)"
+        False, "compress each shard with GZIP (default: off, but on for arrays with a row per sample)"
     )
     gzip_level: Annotated[int | None, FREE_ON_APPEND] = option(
         None, "the compression level, from 0 to 9 (default: 4, or lower for JPEGs)", "N", ge=0, le=9
