@@ -34,9 +34,10 @@ OLDEST_BEAM_TESTS := $(addprefix tests/pipelines/test_,main_job.py same_bytes.py
 .PHONY: test-builds test-contracts test-newest-python lint types layers clean bench
 
 $(ENV): pyproject.toml setup.py
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
-	touch $@
+	@echo "Installing shardmill, TensorFlow and Beam into $(VENV). This takes a few minutes."
+	@test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	@touch $@
 
 demo: $(ENV)
 	@$(BIN)/python examples/demo.py build/demo

@@ -125,8 +125,13 @@ def _run(words: list[str], *, starts_engine: bool) -> int:
             mmap.mmap(-1, _SPARE_BYTES, mmap.MAP_PRIVATE),
             head_start() if starts_engine else contextlib.nullcontext(),
         ):
-            arguments, unknown = make_parser().parse_known_args(words)
+            arguments, unknown = make_parser().parse_known_args(words or ["--help"])
             builds = hasattr(arguments, "beam_options")
+            if unknown and not unknown[0].startswith("-"):
+                arguments.parser.error(
+                    f"the argument {unknown[0].partition('=')[0]!r} is one too many. Put a glob in "
+                    "quotes, and write an option's value without spaces, as in 64x48 or a,b"
+                )
             if unknown and not builds:
                 arguments.parser.error(f"unknown argument {unknown[0].partition('=')[0]}")
             arguments.beam_options = unknown

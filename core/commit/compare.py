@@ -93,10 +93,14 @@ def spec_differences(info: DatasetInfo, spec: Spec, appending: bool) -> list[str
     defaults = stored_form(Spec()) | {key: default_of(key) for key in keys_with(STORED_IF_GIVEN)}
     was, now = defaults | info.spec, defaults | stored_form(spec)
     return [
-        f"{key} was {was[key]!r} and is now {value!r}"
+        f"{key} was {_shown(was[key])} and is now {_shown(value)}"
         for key, value in now.items()
         if key not in ignored and was[key] != value
     ]
+
+
+def _shown(value: object) -> str:
+    return "not set" if value in (None, {}, []) else repr(value)
 
 
 def function_differences(was: Sequence[FunctionInfo], now: Sequence[FunctionInfo]) -> list[str]:

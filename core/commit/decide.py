@@ -313,7 +313,11 @@ def _overwrite(job: Job, base: Snapshot, differences: list[str]) -> Decision:
     if job.builds_on_dataset:
         raise refusals.cannot_build_on(job, differences, is_damaged=is_damaged)
     if not job.overwrite:
-        raise refusals.holds_another(job.out, differences, is_damaged=is_damaged)
+        functions = FunctionInfo.of(job.functions)
+        can_build_on = not _other_making(base.info, job.spec, functions, appending=True)
+        raise refusals.holds_another(
+            job.out, differences, is_damaged=is_damaged, can_build_on=can_build_on
+        )
     if is_damaged:
         strays = recognize_files(base.workspace, base.first_index, base.data)
     else:

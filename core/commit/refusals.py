@@ -18,6 +18,7 @@ _CHOOSE = (
     "Give --sync to bring its rows up to date, --append to add only the new ones, --overwrite to "
     "replace it, or another folder."
 )
+_REPLACE = "Give --overwrite to replace it, or another folder."
 _ANEW = (
     "Put that back as it was, or give --overwrite to rebuild the dataset; with --splits-from "
     "and the same folder, its rows keep their splits."
@@ -27,12 +28,14 @@ _ANEW = (
 def holds_a_trial(out: str, differences: Sequence[str]) -> DataError:
     return DataError(
         f"{out} holds a trial, made with --limit, that differs:{_bullets(differences)}\n"
-        "Nothing can be appended to a trial. Give --overwrite to replace it, or another folder."
+        f"Nothing can be appended to a trial. {_REPLACE}"
     )
 
 
-def holds_another(out: str, differences: Sequence[str], *, is_damaged: bool) -> DataError:
-    fix = RESTORE if is_damaged else _CHOOSE
+def holds_another(
+    out: str, differences: Sequence[str], *, is_damaged: bool, can_build_on: bool
+) -> DataError:
+    fix = RESTORE if is_damaged else _CHOOSE if can_build_on else _REPLACE
     return DataError(f"{out} holds a different dataset:{_bullets(differences)}\n{fix}")
 
 

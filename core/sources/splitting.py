@@ -87,6 +87,11 @@ def read_folds(parts: Parts, options: SplitOptions, splits: Cells, train_only: F
     folds = Distinct(text).map(_fold_number, pa.int32())
     in_train = cells.to_flags(pc.equal(pc.fill_null(splits, "train"), "train"))
     if (lacking := cells.to_flags(pc.is_null(folds)) & in_train & ~train_only).any():
+        if pc.all(pc.equal(text, "")).as_py():
+            raise DataError(
+                f"{parts.main.location} has no folds: its column {options.fold_column!r} is empty. "
+                "To make some, give --folds 5 instead of --fold-column."
+            )
         at = int(lacking.argmax())
         cell = text[at].as_py()
         rule = shlex.quote(f"{options.fold_column}={cell}")

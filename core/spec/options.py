@@ -315,7 +315,8 @@ class FileOptions(Settings):
         True, "shuffle each split by --seed (default: on, but off for arrays with a row per sample)"
     )
     gzip: bool = option(
-        False, "compress each shard with GZIP (default: off, but on for arrays with a row per sample)"
+        False,
+        "compress each shard with GZIP (default: off, but on for arrays with a row per sample)",
     )
     gzip_level: Annotated[int | None, FREE_ON_APPEND] = option(
         None, "the compression level, from 0 to 9 (default: 4, or lower for JPEGs)", "N", ge=0, le=9

@@ -12,6 +12,7 @@ from shardmill.spec.file_names import OTHER_SPLITS, check_template
 from shardmill.storage import paths
 
 _SPLIT_AND_EQUALS = r"[\w.*()-]+="
+_FRACTIONS = "train=0.8,val=0.2"
 _BYTE_UNITS = {"": 1, "b": 1} | {
     f"{prefix}{suffix}": base**power
     for power, prefix in enumerate("kmgt", start=1)
@@ -45,6 +46,18 @@ def _check_delimiter(text: str) -> str:
 def _parse_cell(value: Any) -> Any:
     """Takes a number, or the empty list that YAML makes of [], as a table would hold it."""
     return str(value) if isinstance(value, int | float) or value == [] else value
+
+
+def _parse_fractions(value: Any) -> Any:
+    if isinstance(value, str) and "=" not in value:
+        raise ValueError(f"give each split a name and a fraction, as in {_FRACTIONS}")
+    return parse_pairs(value)
+
+
+def _check_fraction(value: float) -> float:
+    if not 0 < value <= 1:
+        raise ValueError(f"give a fraction above 0 and at most 1, as in {_FRACTIONS}")
+    return value
 
 
 def _parse_shards(value: Any) -> Any:
@@ -95,7 +108,7 @@ def parse_bytes(value: Any) -> int:
 
 
 DecimalMark = Literal["point", "comma"]
-Fraction = Annotated[float, Field(gt=0, le=1)]
+Fraction = Annotated[float, AfterValidator(_check_fraction)]
 Count = Annotated[int, Field(ge=1)]
 # Split names go into file names.
 SplitName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
@@ -115,5 +128,5 @@ Classes = Location | tuple[str, ...] | dict[str, int] | dict[str, Colour]
 Cell = Annotated[str, BeforeValidator(_parse_cell), Field(pattern=r"\S")]
 Encoding = Annotated[str, AfterValidator(_check_encoding)]
 Delimiter = Annotated[str, AfterValidator(_check_delimiter)]
-Fractions = Annotated[dict[SplitName, Fraction], BeforeValidator(parse_pairs)]
+Fractions = Annotated[dict[SplitName, Fraction], BeforeValidator(_parse_fractions)]
 Pairs = Annotated[dict[str, str], BeforeValidator(parse_pairs)]

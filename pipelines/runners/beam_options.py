@@ -51,7 +51,8 @@ def check_flags(flags: Sequence[str], own_flags: Iterable[str] = ()) -> None:
         if _short_name(given.runner) in ("flink", "spark", "portable"):
             advice += f" If it is the job server's, write --job_server_option={name[2:]}=VALUE."
         raise UsageError(
-            f"{name} is an option of neither shardmill nor Beam.{advice} See --help-all."
+            f"{name} is an option of neither shardmill nor Beam.{advice} "
+            "See `shardmill build --help-all`."
         )
 
 

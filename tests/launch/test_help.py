@@ -63,3 +63,20 @@ def test_a_command_with_few_options_shows_them_all(printed, name):
 )
 def test_help_starts_no_engine(last, starts):
     assert cli._is_local_build(["build", "photos", last]) is starts
+
+
+def test_the_bare_command_prints_its_help(printed):
+    assert printed() == printed("--help")
+
+
+@pytest.mark.parametrize(
+    ("words", "stray"),
+    [
+        ("build a.tar b.tar out", "out"),
+        ("build photos out --resize 64 48", "48"),
+        ("plan a.tar b.tar", "b.tar"),
+    ],
+)
+def test_a_stray_argument_is_not_called_an_option(words, stray, capsys):
+    assert cli.main(words.split()) == 2
+    assert f"{stray!r} is one too many. Put a glob in quotes" in capsys.readouterr().err

@@ -93,7 +93,7 @@ class TestAppends:
             ({"gzip": True}, "gzip was False and is now True"),
             ({"resize": 6}, r"'image' was .*\[8, 8, 3\].* and is now .*\[6, 6, 3\]"),
             ({"fit": "pad"}, "fit was 'crop' and is now 'pad'"),
-            ({"folds": 2}, "folds was None and is now 2"),
+            ({"folds": 2}, "folds was not set and is now 2"),
         ],
     )
     def test_with_other_settings(self, changed, expected, source, out):

@@ -82,9 +82,9 @@ def test_a_mended_reject_is_added_and_an_unmended_one_is_nothing_new(tmp_path):
     ("keys", "words"),
     [
         ({}, "1 row is changed: dog/001.jpg"),
-        ({"resize": 8}, "resize was None"),
+        ({"resize": 8}, "resize was not set"),
         ({"gzip": True}, "gzip was False"),
-        ({"folds": 2}, "folds was None"),
+        ({"folds": 2}, "folds was not set"),
         ({"features": {"image": {"type": "image"}}}, "the feature 'height'"),
         ({"classes": ["owl", "dog", "cat"]}, "cat"),
     ],

@@ -69,7 +69,7 @@ def test_unchanged_touched_or_copied_input_is_up_to_date(table, tmp_path, monkey
         (lambda t: manifest(t, "image,label", ROWS[1:]), {}, "gone from the source: 0.jpg"),
         (lambda t: manifest(t, "image,label", [*ROWS, ROWS[2]]), {}, "1 row is new: 2.jpg"),
         (lambda t: manifest(t, "image,label", ROWS[::-1]), {}, "in another order"),
-        (lambda t: None, {"resize": 8}, "resize was None and is now '8x8'"),
+        (lambda t: None, {"resize": 8}, "resize was not set and is now '8x8'"),
         (lambda t: None, {"classes": ["b", "a"]}, "numbered differently"),
         (lambda t: None, {"label_type": "none"}, "the feature 'label'"),
         (
@@ -89,6 +89,20 @@ def test_a_change_is_refused_by_name_and_overwrite_takes_it(change, keys, words,
     assert times(out) == before
     assert build(table, out, overwrite=True, **keys).generation == 2
     assert build(table, out, **keys).status == "up_to_date"
+
+
+@pytest.mark.parametrize(
+    ("options", "ways_on"),
+    [("", {"--sync", "--append", "--overwrite"}), ("--resize 8", {"--overwrite"})],
+)
+def test_a_refusal_offers_only_what_would_work(options, ways_on, table, tmp_path):
+    build(table, out := tmp_path / "out")
+    manifest(table, "image,label", [*ROWS, ("new.jpg", "a")])
+    advice = shardmill("build", table, out, *options.split()).err.splitlines()[-1]
+    for flag in "--sync", "--append", "--overwrite":
+        copy = shutil.copytree(out, tmp_path / flag[2:])
+        works = shardmill("build", table, copy, *options.split(), flag).status == 0
+        assert (flag in advice, works) == (flag in ways_on,) * 2
 
 
 def test_mending_rejects_costs_only_those_rows(tmp_path, decoded):

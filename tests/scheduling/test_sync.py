@@ -442,7 +442,7 @@ def test_rows_of_ones_own(out):
         ("--sync --limit 2", 2, "which --sync would mix"),
         ("--overwrite --max-removed 3", 2, "Add --sync"),
         ("--sync --max-removed half", 2, "--max-removed is 'half'"),
-        ("--sync --resize 8", 1, "resize was None"),
+        ("--sync --resize 8", 1, "resize was not set"),
     ],
 )
 def test_refusals(flags, status, words, table, out):

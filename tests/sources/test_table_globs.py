@@ -67,6 +67,12 @@ def test_a_bad_cell_is_placed_in_its_own_file(parts):
         parts(files, fold_column="f")
 
 
+def test_a_column_without_any_fold_is_no_fault_of_one_row(parts):
+    files = {"1.csv": "image,f\na.jpg,\n", "2.csv": "image,f\nb.jpg,\n"}
+    with pytest.raises(DataError, match="has no folds: its column 'f' is empty"):
+        parts(files, fold_column="f")
+
+
 @pytest.mark.parametrize("content", ["", "image,label\n"])
 def test_an_empty_part_is_refused(parts, content):
     with pytest.raises(DataError, match=r"part-2\.csv has no rows"):
