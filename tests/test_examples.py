@@ -39,8 +39,8 @@ def test_the_demo_builds_both_sets_without_tensorflows_logs(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, env=environment, check=True)
     assert "images (8, 128, 128, 3), labels (8,)" in done.stdout
     assert "images (8, 160, 240, 3), boxes (8, 2, 4)" in done.stdout
-    ours = re.compile(r"note: |[\d,]+ of [\d,]+ ")
-    assert [line for line in done.stderr.splitlines() if not ours.match(line)] == []
+    # shardmill's own summaries go to standard error too.
+    assert re.findall(r"^[IWEF]\d{4} .*|.*(?:absl|oneDNN|cuda|Warning).*", done.stderr, re.M) == []
 
 
 def test_the_imagenet_spec(tmp_path):

@@ -284,7 +284,7 @@ def mend(bench: Bench) -> Job:
         "sync": bench.build(mended, "--sync", shards=shards, prepare=first_build),
     }
     layout = Layout(exact=("image", "height", "width"))
-    title = f"10 labels mended among {count:,} JPEGs of 800x600 in {shards} shards"
+    title = f"10 labels corrected among {count:,} JPEGs of 800x600 in {shards} shards"
     return Job(title, contenders, layout.read, _classes, "every image's bytes and size")
 
 
