@@ -281,7 +281,10 @@ INTERNAL = re.compile(
     r"apache_beam\.(runners\.(?!\w+Runner$)|metrics\.(execution|cells)|portability\.(?!api\b)"
     r"|(\w+\.)*(internal\b|_[^_]))"
 )
-NOT_BEAMS = {"_asdict", "_exit", "_make", "_option_string_actions", "_pandas_api", "_replace"}
+NOT_BEAMS = {"_asdict", "_exit", "_make", "_pandas_api", "_replace"}
+# These are argparse's.
+NOT_BEAMS |= {"_actions", "_get_formatter", "_get_positional_actions", "_option_string_actions"}
+NOT_BEAMS |= {"_optionals", "_positionals"}
 
 
 def private_uses(sources):
