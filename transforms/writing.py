@@ -81,15 +81,22 @@ class WriteShards(beam.io.WriteToTFRecord):
             | "GroupByUnit" >> beam.GroupByKey()
             | "SettleUnits" >> beam.Map(using_stores(_settle), workspace, sink)
         )
+        sides = beam.pvalue.AsList(settled), _end_of(receipts)
         return (
             self._plan
-            | "PackShards"
-            >> beam.FlatMap(
-                using_stores(_pack), beam.pvalue.AsList(settled), self._limit, workspace
-            )
+            | "PackShards" >> beam.FlatMap(using_stores(_pack), self._limit, workspace, *sides)
             | Spread(PackedShard)
             | "JoinShards" >> beam.Map(using_stores(_join), workspace)
         )
+
+
+def _end_of(receipts: beam.PCollection) -> beam.pvalue.AsList:
+    """An empty side input, which makes Flink finish the writing before it opens a later stage.
+
+    It does so only where the graph forks and joins again. Beam deals its Python processes in turn
+    to tasks as they open, so with later ones among them, two writers could share a process.
+    """
+    return beam.pvalue.AsList(receipts | "EndWriting" >> beam.Filter(lambda _: False))
 
 
 @beam.typehints.with_output_types(Receipt)
@@ -134,7 +141,7 @@ def _settle(group: tuple[int, Iterable[Receipt]], workspace: Workspace, sink: Si
 
 
 def _pack(
-    plan: Plan, receipts: list[Receipt], limit: RejectLimit, workspace: Workspace
+    plan: Plan, limit: RejectLimit, workspace: Workspace, receipts: list[Receipt], _end: object
 ) -> Iterator[tuple[int, tuple[int, PackedShard]]]:
     workspace.post(reused=sum(receipt.reused for receipt in receipts))
     incomplete = (receipt for receipt in receipts if receipt.records < receipt.unit.size)

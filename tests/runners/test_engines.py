@@ -229,6 +229,11 @@ def test_a_standalone_flink_cluster_that_loses_a_worker(images, tmp_path, wheel_
         marker = mark_fatal(images)
         build_in_every_slot(images, tmp_path, *flags, *workers)
     assert not marker.exists()
+    # A stage that opened beside the writers would take some of their turns at the processes.
+    log = (tmp_path / "job-manager.log").read_text()
+    writers_end = re.search(r"SerializeExamples.* to FINISHED", log).start()
+    assert re.findall(r"(?:SettleUnits|JoinShards).* to DEPLOYING", log[:writers_end]) == []
+    assert re.search(r"JoinShards.* to DEPLOYING", log[writers_end:])
 
 
 def test_a_fault_in_the_users_function_comes_back_with_its_frames(images, tmp_path):
