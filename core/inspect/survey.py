@@ -35,8 +35,9 @@ def find_target(given: Sequence[str]) -> Published | list[str]:
     if re.search(r"[*?[]", given[0]) and not storage.is_folder(path):
         return find_files(given)
     raise DataError(
-        f"{path} has no {names.INFO}, so it holds no finished dataset. Check the path, or run "
-        f"the build again. For other TFRecord files, give their names or a glob: '{path}/*'."
+        f"{path} has no {names.INFO}, so it holds no finished dataset. Check the path, which "
+        "should be the OUT of a build, or run that build again. If it holds another program's "
+        f"TFRecord files, give their names or a glob: '{path}/*'."
     )
 
 

@@ -189,6 +189,7 @@ def test_paths_that_hold_nothing_finished(tmp_path, command):
     write(tmp_path / "train-00000.tfrecord", [b"a"])
     for path, status, words in (
         (tmp_path, 1, "no finished dataset"),
+        (tmp_path, 1, "should be the OUT of a build"),
         (tmp_path / "absent", 1, "Check the path"),
         (tmp_path / "val-*", 2, "No file matches"),
     ):

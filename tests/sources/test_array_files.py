@@ -107,6 +107,14 @@ def test_a_folder_of_whole_arrays_for_each_split_is_not_taken_for_samples(desk):
     assert len(load(desk, "train", source={"test": desk.root / "test"}).rows) == 8
 
 
+@pytest.mark.parametrize("glob", ["*.npy", "**/*.npy", "part-?.npz"])
+def test_a_glob_of_arrays_is_refused_with_what_to_give_instead(desk, glob):
+    save(desk, ["0", "1"])
+    np.savez(desk.root / "part-0.npz", x=PLAIN)
+    with pytest.raises(UsageError, match=r"is a glob, .* a folder of \.npy files, or a table"):
+        load(desk, glob)
+
+
 def test_the_refusal_of_unequal_files_leads_to_samples(desk):
     save(desk, ["chair"]), save(desk, ["lamp"], PLAIN[:2])
     with pytest.raises(DataError, match=r"differ in length.*give --array-shape any,3"):

@@ -96,6 +96,11 @@ class ArraySource(Source):
         """Every array, by the name that it was saved under."""
         source = self.location
         self.require_present()
+        if self.matched:
+            raise UsageError(
+                f"{source} is a glob, and arrays cannot be given as one. Give one .npz or .npy "
+                "file, a folder of .npy files, or a table with the path of a .npy file in each row."
+            )
         if not (files := find_arrays(source) if ArraySource.claims(self) else {}):
             raise DataError(f"{source} holds no arrays. Give a .npz, or a folder of .npy files.")
         return files
