@@ -65,14 +65,13 @@ def pages():
 
 def command_line():
     parser = cli.make_parser()
-    commands = parser._get_positional_actions()[0].choices
     yield from ("# Command-line reference", NOTICE, COMMAND_LINE_INTRO)
     summaries = parser._get_positional_actions()[0]._get_subactions()
     rows = [(f"[`{each.dest}`](#shardmill-{each.dest})", each.help) for each in summaries]
     yield table(("Command", "What it does"), rows)
     yield "`shardmill --version` prints the version."
     described = set()
-    for name, command in commands.items():
+    for name, command in parser.commands.items():
         yield from one_command(name, command, described)
     yield "## Exit status"
     yield table(("Status", "Meaning"), [(str(n), text) for n, text in cli.EXIT_STATUSES.items()])

@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from shardmill.launch.parsing import Parser
 from shardmill.launch.spec_flags import choices_for
 
 SHELLS = ("bash", "zsh")
@@ -17,12 +18,12 @@ class PrintCompletion(argparse.Action):
         parser.exit()
 
 
-def _script(parser: argparse.ArgumentParser, shell: str) -> str:
+def _script(parser: Parser, shell: str) -> str:
     """Changes the parser, which is then unfit to parse: the spec takes more than `choices` do."""
     import shtab
 
-    commands: Any = parser._get_positional_actions()[0].choices
-    for action in (action for command in commands.values() for action in command._actions):
+    actions: list[Any] = [each for command in parser.commands.values() for each in command._actions]
+    for action in actions:
         if action.metavar in _FOLDERS + _FILES:
             action.complete = shtab.DIRECTORY if action.metavar in _FOLDERS else shtab.FILE
         elif choices := choices_for(action.dest):

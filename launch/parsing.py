@@ -4,7 +4,7 @@ import argparse
 import re
 import textwrap
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from shardmill.errors import UsageError
 
@@ -33,6 +33,11 @@ class Parser(argparse.ArgumentParser):
         # Python before 3.14 takes the value in `--range -1000,400` for a flag.
         self._negative_number_matcher = re.compile(r"-\.?\d")
         self._positionals.title, self._optionals.title = "Arguments", "Options"
+
+    @property
+    def commands(self) -> Mapping[str, "Parser"]:
+        """The parsers of its subcommands, by name."""
+        return cast(Mapping[str, Parser], self._get_positional_actions()[0].choices)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")

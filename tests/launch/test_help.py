@@ -7,7 +7,7 @@ import pytest
 from shardmill.launch import cli
 from shardmill.spec.options import COMMON, keys_with
 
-COMMANDS = cli.make_parser()._get_positional_actions()[0].choices
+COMMANDS = cli.make_parser().commands
 
 
 @pytest.fixture
