@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.errors import DataError
 from shardmill.format.published import joined
 from shardmill.format.staging import StagedShard, stage_shard
 from shardmill.format.workspace import Workspace, run_of
@@ -58,10 +57,7 @@ def _concatenate(
         workspace.storage.concatenate(path, parts)
     except FileNotFoundError as error:
         if not has_landed():  # or else another attempt finished first, and spent the pieces
-            raise DataError(
-                f"Finished work has vanished from {workspace.root}. If another job for "
-                f"{workspace.out} is still running, let it finish. Then run the command again."
-            ) from error
+            raise receipts.VanishedWorkError.at(workspace) from error
 
 
 def _hand_over_receipts(shard: PackedShard, offset: int, workspace: Workspace) -> pa.Table:

@@ -10,6 +10,7 @@ from io import BytesIO
 
 import pyarrow as pa
 
+from shardmill.errors import DataError
 from shardmill.format.workspace import Workspace
 from shardmill.model.rows import seal_table, unseal_table
 from shardmill.model.units import UnitHead
@@ -49,6 +50,17 @@ class Receipt:
         return sum(segment.records for segment in self.segments)
 
 
+class VanishedWorkError(DataError):
+    """A job that is still alive deletes its pieces as it joins them, whoever is reusing them."""
+
+    @classmethod
+    def at(cls, workspace: Workspace) -> "VanishedWorkError":
+        return cls(
+            f"Finished work has vanished from {workspace.root}. If another job for "
+            f"{workspace.out} is still running, let it finish. Then run the command again."
+        )
+
+
 def new_name(unit: UnitHead, positions: range, workspace: Workspace) -> str:
     return f"{workspace.receipts}/{unit.key}-{len(positions)}-{uuid.uuid4().hex}"
 
@@ -77,8 +89,7 @@ def save(receipt: Receipt, entries: pa.Table, workspace: Workspace) -> None:
 
 def load(unit: UnitHead, name: str, workspace: Workspace) -> tuple[Receipt, pa.Table]:
     """Returns a receipt and its entries."""
-    path = workspace.path(name)
-    entries = unseal_table(workspace.storage.read(path), path)
+    entries = unseal_table(_read(name, workspace), workspace.path(name))
     start, piece, offset, segments = json.loads(entries.schema.metadata[b"receipt"])
     positions = range(start, start + len(entries))
     receipt = Receipt(unit, name, positions, piece, offset, tuple(Segment(*s) for s in segments))
@@ -100,10 +111,17 @@ def move(
 def read_segments(receipt: Receipt, workspace: Workspace) -> Iterator[tuple[Segment, bytes]]:
     offset = receipt.offset
     for segment in receipt.segments:
-        yield segment, workspace.storage.read(workspace.path(receipt.piece), offset, segment.size)
+        yield segment, _read(receipt.piece, workspace, offset, segment.size)
         offset += segment.size
 
 
 def read_payloads(receipt: Receipt, workspace: Workspace) -> Iterator[bytes]:
     for _, data in read_segments(receipt, workspace):
         yield from read_frames(BytesIO(inflate(data, receipt.unit.compression)), receipt.piece)
+
+
+def _read(name: str, workspace: Workspace, offset: int = 0, size: int | None = None) -> bytes:
+    try:
+        return workspace.storage.read(workspace.path(name), offset, size)
+    except FileNotFoundError as error:
+        raise VanishedWorkError.at(workspace) from error

@@ -68,7 +68,7 @@ def _load_intact(unit: Unit, name: str, workspace: Workspace) -> tuple[Receipt, 
         for segment, data in receipts.read_segments(receipt, workspace):
             if (len(data), zlib_ng.crc32(data)) != (segment.size, segment.crc):
                 return None
-    except (FileNotFoundError, DamagedWorkError):
+    except (receipts.VanishedWorkError, DamagedWorkError):
         return None
     return receipt, entries
 

@@ -1,6 +1,5 @@
 """Recovers the user's message from a worker's exception."""
 
-import builtins
 import re
 
 from shardmill.errors import DataError, ShardmillError, UsageError
@@ -13,15 +12,7 @@ _RAISED = re.compile(
     r"(?P<message>(?:(?!\nTraceback |\n\tat ).)*?) \[while running '",
     re.DOTALL | re.MULTILINE,
 )
-_KINDS: dict[str, type[Exception]] = {
-    "DataError": DataError,
-    "LoadError": DataError,
-    "DamagedWorkError": DataError,
-    "OvertakenError": DataError,
-    "UsageError": UsageError,
-    "FileTooLargeError": OSError,
-    "ChangedError": OSError,
-}
+_USERS_FAULTS = DataError, UsageError, OSError, MemoryError
 _GIST_CHARACTERS = 500
 
 
@@ -44,10 +35,14 @@ def find_user_error(report: str) -> ShardmillError | None:
     """The same for another engine's report, which quotes the worker's traceback as text."""
     # The last match is the exception itself, and the others are its causes.
     for found in reversed(list(_RAISED.finditer(report))):
-        kind = _KINDS.get(found["kind"]) or getattr(builtins, found["kind"], None)
-        if isinstance(kind, type) and issubclass(kind, ShardmillError | OSError | MemoryError):
-            return as_user_error(kind(found["message"].strip()))
+        for kind in _USERS_FAULTS:
+            if _includes(kind, found["kind"]):
+                return as_user_error(kind(found["message"].strip()))
     return None
+
+
+def _includes(kind: type[Exception], name: str) -> bool:
+    return kind.__name__ == name or any(_includes(each, name) for each in kind.__subclasses__())
 
 
 def gist(error: BaseException) -> str:

@@ -153,13 +153,11 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture
-def make_race(request, tmp_path, monkeypatch):
-    def make(place, kind, on_cluster=True):
+def make_world(request, monkeypatch):
+    def make(place):
         if place == "disk":
-            world = Disk(f"{folder}/out", monkeypatch)
-        else:
-            world = Bucket(request.getfixturevalue("server"), monkeypatch, place == "s3-replayed")
-        return Race(world, kind, tmp_path / "source", on_cluster)
+            return Disk(f"{folder}/out", monkeypatch)
+        return Bucket(request.getfixturevalue("server"), monkeypatch, place == "s3-replayed")
 
     monkeypatch.setattr(uuid, "uuid4", repeatable_uuid)
     monkeypatch.setattr(verify, "map_ahead", lambda function, items, _: map(function, items))
@@ -169,6 +167,14 @@ def make_race(request, tmp_path, monkeypatch):
         dir="/dev/shm" if os.path.isdir("/dev/shm") else None
     ) as folder:
         yield make
+
+
+@pytest.fixture
+def make_race(make_world, tmp_path):
+    def make(place, kind, on_cluster=True):
+        return Race(make_world(place), kind, tmp_path / "source", on_cluster)
+
+    return make
 
 
 @pytest.mark.parametrize("place", ["disk", "s3-replayed"])
@@ -224,6 +230,45 @@ def test_seeded_orders_of_three_actors_with_kills(on_cluster, place, orders, kin
         race.check_rerun()
     print(f"{orders} orders: {dict(tally)}")
     assert tally["done"]
+
+
+class _Orphaning(PlainRunner):
+    """Keeps a cluster job, and the files as they are when its launcher has submitted it."""
+
+    def __init__(self, world):
+        super().__init__(outlives_launcher=True)
+        self._world = world
+
+    def run(self, job):
+        self.start, self.job = self._world.files(), functools.partial(PlainRunner().run, job)
+        self.job()
+
+
+@pytest.mark.parametrize("place", ["disk", "s3-replayed"])
+def test_a_rerun_that_wakes_beside_the_job_whose_work_it_reuses(place, make_world, tmp_path):
+    """The bad row is done again, so the rerun has to copy the rest of its unit from the job's."""
+    world, source, tally = make_world(place), class_folders(tmp_path / "source", 6), Counter()
+    (source / "cat/000.jpg").write_bytes(b"")
+
+    def build(runner=None):
+        spec = Spec(resize=4, shards=2)
+        return (runner or PlainRunner()).build(source, world.out, spec, max_rejects=1)
+
+    build(orphan := _Orphaning(world))
+    end = world.files()
+    for seed in range(100):
+        chance = random.Random(seed)
+        world.restore(orphan.start)
+        actors = [Actor(1, orphan.job), Actor(2, build)]
+        while alive := [actor for actor in actors if not actor.is_done]:
+            chance.choice(alive).advance(chance.choice([1, 2, 3, 5, 8, 20]))
+        job, rerun = actors
+        tally[outcome_of(rerun)] += 1
+        assert job.error is None or rerun.error is None, seed
+        run_alone(3, build)
+        assert world.files() == end, seed
+    print(dict(tally))
+    assert tally["done"] and tally["another job"]
 
 
 @pytest.mark.parametrize("place", ["disk", "s3-replayed"])

@@ -98,6 +98,11 @@ def test_a_secret_in_a_path_is_refused_and_not_repeated():
     [
         ("shardmill.errors.UsageError: One.\n  Two.", 2, "One.\n  Two."),
         ("PermissionError: s3://b/k: 403", 1, "s3://b/k: 403. Once that is fixed"),
+        ("shardmill.write.receipts.VanishedWorkError: Gone.", 1, "Gone."),
+        ("shardmill.format.runs.OvertakenError: Overtaken.", 1, "Overtaken."),
+        ("shardmill.tfrecord.framing.DamageError: Damaged.", 1, "Damaged."),
+        ("shardmill.sources.locate.NoImagesError: No images.", 2, "No images."),
+        ("shardmill.storage.store.NoCredentialsError: None", 1, "None. Once that is fixed"),
         ("MemoryError:", 1, "A worker ran out of memory"),
     ],
 )
