@@ -13,7 +13,7 @@ from shardmill.commit.job import Job
 from shardmill.commit.journal import settle
 from shardmill.commit.publish import clear_failures
 from shardmill.commit.refusals import described
-from shardmill.errors import DataError, refuse_warnings
+from shardmill.errors import DataError, ShardmillError, refuse_warnings
 from shardmill.format import runs
 from shardmill.format.info import MANIFEST_STEP, DatasetInfo, FunctionInfo
 from shardmill.format.losses import loss_warnings
@@ -110,7 +110,7 @@ def decide(job: Job, base: Snapshot) -> Decision:
     # Classes that appends brought are numbered in the order they came, which is no difference.
     manifest = _load(job, None if published.info.is_as_built else published)
     if differences := _row_differences(job, manifest, published):
-        return _overwrite(job, base, differences)
+        return _overwrite(job, base, differences, manifest)
     doubts = described(compare.doubtful_rejects(published), "perhaps rejected for lack of memory")
     if doubts and job.overwrite:
         return _overwrite(job, base, doubts)
@@ -304,17 +304,19 @@ def _without_dataset(job: Job, base: Snapshot) -> Replaced:
     return Replaced()
 
 
-def _overwrite(job: Job, base: Snapshot, differences: list[str]) -> Decision:
+def _overwrite(
+    job: Job, base: Snapshot, differences: list[str], manifest: Manifest | None = None
+) -> Decision:
     """The one way on from a dataset that differs. Raises unless the user has asked for it."""
     if base.info and base.info.spec.get("limit") and not job.overwrite:
         raise refusals.holds_a_trial(job.out, differences)
     assert base.info is not None
-    is_damaged = bool(_damage(Published(job.out, base.info)))
+    published = Published(job.out, base.info)
+    is_damaged = bool(_damage(published))
     if job.builds_on_dataset:
         raise refusals.cannot_build_on(job, differences, is_damaged=is_damaged)
     if not job.overwrite:
-        functions = FunctionInfo.of(job.functions)
-        can_build_on = not _other_making(base.info, job.spec, functions, appending=True)
+        can_build_on = not is_damaged and _can_build_on(job, published, manifest)
         raise refusals.holds_another(
             job.out, differences, is_damaged=is_damaged, can_build_on=can_build_on
         )
@@ -323,6 +325,21 @@ def _overwrite(job: Job, base: Snapshot, differences: list[str]) -> Decision:
     else:
         strays = set(recognize_side_files(base.workspace))
     return Decision(True, Replaced.at(base, strays - base.file_names))
+
+
+def _can_build_on(job: Job, published: Published, manifest: Manifest | None) -> bool:
+    """Whether to advise --sync and --append, judged by the source only if it was read anyway."""
+    info = published.info
+    if _other_making(info, job.spec, FunctionInfo.of(job.functions), appending=True):
+        return False
+    if not (manifest and compare.layout_differences(info, manifest, appending=True)):
+        return True
+    # Those two number the classes as the dataset does, which may leave no difference.
+    try:
+        _compared(job, published)
+    except ShardmillError:
+        return False
+    return True
 
 
 def _evident_differences(job: Job, published: Published) -> list[str]:

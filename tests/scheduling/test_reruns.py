@@ -92,12 +92,22 @@ def test_a_change_is_refused_by_name_and_overwrite_takes_it(change, keys, words,
 
 
 @pytest.mark.parametrize(
-    ("options", "ways_on"),
-    [("", {"--sync", "--append", "--overwrite"}), ("--resize 8", {"--overwrite"})],
+    ("label", "options", "ways_on"),
+    [
+        ("a", "", {"--sync", "--append", "--overwrite"}),
+        ("aa", "", {"--sync", "--append", "--overwrite"}),  # sorts between the old classes
+        ("a", "--resize 8", {"--overwrite"}),
+        ("a", "--label-type none", {"--overwrite"}),
+        ("a", "--classes reversed.txt", {"--overwrite"}),
+    ],
 )
-def test_a_refusal_offers_only_what_would_work(options, ways_on, table, tmp_path):
+def test_a_refusal_offers_only_what_would_work(
+    label, options, ways_on, table, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "reversed.txt").write_text("b\na\n")
     build(table, out := tmp_path / "out")
-    manifest(table, "image,label", [*ROWS, ("new.jpg", "a")])
+    manifest(table, "image,label", [*ROWS, ("new.jpg", label)])
     advice = shardmill("build", table, out, *options.split()).err.splitlines()[-1]
     for flag in "--sync", "--append", "--overwrite":
         copy = shutil.copytree(out, tmp_path / flag[2:])
