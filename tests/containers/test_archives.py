@@ -212,8 +212,14 @@ def test_a_glob_of_images_or_of_tables(make, photos, tmp_path):
     rows = make(tmp_path / "set/*.csv").rows
     found = {id: (row["split"], row["label_name"]) for id, row in rows.items()}
     assert found == {"a.jpg": ("train", "cat"), "b.jpg": ("train", "dog"), "c.jpg": ("test", "cat")}
-    with pytest.raises(UsageError, match="none matches it as a glob"):
+    with pytest.raises(UsageError, match="no file matches it as a glob"):
         make(tmp_path / "set/*.parquet")
+
+
+def test_a_glob_of_class_folders_is_told_how_to_take_their_files(make, photos):
+    with pytest.raises(UsageError, match=r"If it matches folders, add /\*"):
+        make(photos / "*")
+    assert make(photos / "*/*").bytes == make(photos).bytes
 
 
 def test_a_glob_asks_for_its_folder_no_more_often_as_it_matches_more(tmp_path):

@@ -37,7 +37,10 @@ def narrowed(source: Source) -> Narrowed:
     if storage.stat(location) or not globs.is_glob(location) or split_member(location)[1]:
         return location, ()
     if not (found := globs.matches(location, storage_for)):
-        raise UsageError(f"There is no file or folder {location}, and none matches it as a glob.")
+        raise UsageError(
+            f"There is no file or folder {location}, and no file matches it as a glob. "
+            "If it matches folders, add /* for the files in them."
+        )
     if not (found := _outside(found, source.exclude)):
         raise UsageError(f"All that matches {location} is in OUT. Give another folder for OUT.")
     return location, tuple(sorted(found, key=train_first))
