@@ -334,12 +334,11 @@ def _can_build_on(job: Job, published: Published, manifest: Manifest | None) -> 
         return False
     if not (manifest and compare.layout_differences(info, manifest, appending=True)):
         return True
-    # Those two number the classes as the dataset does, which may leave no difference.
+    # An update numbers the classes as the dataset does, which may leave no difference.
     try:
-        _compared(job, published)
+        return not compare.layout_differences(info, _load(job, published), appending=True)
     except ShardmillError:
         return False
-    return True
 
 
 def _evident_differences(job: Job, published: Published) -> list[str]:
